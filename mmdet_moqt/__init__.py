@@ -1,0 +1,9 @@
+"""MoQT for MMDetection. Importing the package registers its parts in MMDetection's registries."""
+
+from . import upstream  # First: MMDetection cannot be imported on mmcv-lite without it.
+
+# isort: split
+from . import data, engine, evaluation, models
+from .version import __version__
+
+__all__ = ['__version__', 'data', 'engine', 'evaluation', 'models', 'upstream']

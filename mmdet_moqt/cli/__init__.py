@@ -1,0 +1,45 @@
+"""The `moqt` command. Each subcommand is a module here with `add_arguments` and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..errors import UserError
+from ..version import __version__
+
+COMMANDS = {
+    'train': 'Train a model.',
+    'test': 'Score a checkpoint, or a COCO results file, on every test set.',
+    'predict': 'Segment images, folders and videos.',
+    'prepare_data': 'Turn mask files into a COCO file.',
+    'check_data': 'Report on a data set.',
+    'benchmark': 'Measure speed, memory, parameters and FLOPs side by side.',
+    'analyze': 'Write an HTML report on a trained model.',
+    'export': 'Export a checkpoint for deployment.',
+    'serve': 'Try a checkpoint on a local web page.',
+    'demo': 'Train, score and draw on a small synthetic set.',
+}
+
+
+def run_command(name: str, argv: Sequence[str] | None = None, prog: str | None = None) -> int:
+    """Run one command and return its exit status."""
+    command = import_module(f'.{name}', __name__)
+    parser = argparse.ArgumentParser(prog=prog, description=COMMANDS[name])
+    command.add_arguments(parser)
+    try:
+        return command.run(parser.parse_args(argv)) or 0
+    except UserError as error:
+        print(f'error: {error}', file=sys.stderr)
+        return 1
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog='moqt', description='Camouflaged instance segmentation.')
+    parser.add_argument('--version', action='version', version=__version__)
+    commands = parser.add_subparsers(dest='command', required=True, metavar='COMMAND')
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    argv = sys.argv[1:] if argv is None else argv
+    name = parser.parse_args(argv[:1]).command
+    return run_command(name, argv[1:], prog=f'moqt {name}')

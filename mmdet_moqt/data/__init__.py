@@ -1,0 +1,1 @@
+"""Data sets, layouts, checks, conversion, transforms and the synthetic set."""

@@ -1,0 +1,1 @@
+"""MoQT: FEFE, the pixel decoder, the MoQ head and the detector that joins them."""

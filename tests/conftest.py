@@ -1,0 +1,22 @@
+import pytest
+import torch
+from mmengine.registry import init_default_scope
+
+from mmdet_moqt.data.synthetic import write_synthetic_set
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker('cuda') and not torch.cuda.is_available():
+        pytest.skip('needs a CUDA GPU')
+
+
+@pytest.fixture(autouse=True)
+def _seed_and_scope():
+    torch.manual_seed(0)
+    init_default_scope('mmdet')
+
+
+@pytest.fixture(scope='session')
+def synthetic_data(tmp_path_factory):
+    """A plain-layout folder of 64 px images: 8 in `train`, 5 in `val`. Do not write into it."""
+    return write_synthetic_set(tmp_path_factory.mktemp('synthetic'), {'train': 8, 'val': 5}, 64)
