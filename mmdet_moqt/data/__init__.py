@@ -1,1 +1,8 @@
 """Data sets, layouts, checks, conversion, transforms and the synthetic set."""
+
+from .checks import check_config
+from .configure import apply_data, hold_out
+from .dataset import InstanceDataset
+from .records import DataError, Split
+
+__all__ = ['DataError', 'InstanceDataset', 'Split', 'apply_data', 'check_config', 'hold_out']

@@ -1,0 +1,42 @@
+"""The loaders that `InstanceDataset` puts in the place of MMDetection's."""
+
+import numpy as np
+from mmcv.transforms import LoadImageFromFile
+from mmdet.datasets.transforms import LoadAnnotations
+from mmdet.registry import TRANSFORMS
+from mmdet.structures.mask import BitmapMasks
+
+from .images import read_image
+from .rle import decode_masks
+
+
+@TRANSFORMS.register_module()
+class LoadUprightImage(LoadImageFromFile):
+    """`LoadImageFromFile` through `read_image`, so that pixels line up with the reader's masks."""
+
+    def transform(self, results: dict) -> dict:
+        image = read_image(results['img_path'])
+        results['img'] = image.astype(np.float32) if self.to_float32 else image
+        results['img_shape'] = results['ori_shape'] = image.shape[:2]
+        return results
+
+
+@TRANSFORMS.register_module()
+class LoadRleAnnotations(LoadAnnotations):
+    """`LoadAnnotations` that always gives bitmaps: with `poly2mask=False` it would ignore RLE."""
+
+    def _load_masks(self, results: dict) -> None:
+        shape = results['ori_shape']
+        masks = BitmapMasks([], *shape)  # Its constructor would copy the array.
+        masks.masks = decode_masks([i['mask'] for i in results.get('instances', [])], shape)
+        results['gt_masks'] = masks
+
+
+def with_our_loaders(pipeline: list) -> list:
+    ours = {'LoadImageFromFile': LoadUprightImage, 'LoadAnnotations': LoadRleAnnotations}
+    steps = []
+    for step in pipeline:
+        kind = step['type'] if isinstance(step, dict) else ''
+        name = getattr(kind, '__name__', kind).rpartition('.')[2]
+        steps.append({**step, 'type': ours[name]} if name in ours else step)
+    return steps
