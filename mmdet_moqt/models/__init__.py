@@ -1,1 +1,17 @@
 """MoQT: FEFE, the pixel decoder, the MoQ head and the detector that joins them."""
+
+from .backbones import FEFE, TimmBackbone
+from .detector import MoQT
+from .heads import MoQHead
+from .losses import LayerwiseHungarianAssigner, SetCriterion
+from .necks import FPNPixelDecoder
+
+__all__ = [
+    'FEFE',
+    'FPNPixelDecoder',
+    'LayerwiseHungarianAssigner',
+    'MoQHead',
+    'MoQT',
+    'SetCriterion',
+    'TimmBackbone',
+]

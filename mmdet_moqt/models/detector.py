@@ -1,0 +1,101 @@
+"""The MoQT detector."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from mmdet.models.detectors import BaseDetector
+from mmdet.structures import DetDataSample
+from mmengine.config import ConfigDict
+from torch import Tensor
+
+from ..registry import BACKBONES, DETECTORS, HEADS, NECKS
+from .backbones import FEFE, feature_channels
+from .backbones.fefe import Size
+from .postprocess import to_instances
+from .queries import QueryPredictions
+
+
+@DETECTORS.register_module()
+class MoQT(BaseDetector):
+    """Mixture-of-Queries Transformer: a backbone, a pixel decoder and a query head.
+
+    The neck's channel counts default to the backbone's outputs and the head's width.
+
+    Args:
+        train_cfg: `assigner`, the config of a `HungarianAssigner`.
+        test_cfg: `max_per_image` and `score_thr`; see `postprocess.to_instances`.
+    """
+
+    def __init__(
+        self,
+        backbone: dict,
+        neck: dict,
+        head: dict,
+        train_cfg: dict | None = None,
+        test_cfg: dict | None = None,
+        data_preprocessor: dict | None = None,
+        init_cfg: dict | None = None,
+    ) -> None:
+        super().__init__(data_preprocessor, init_cfg)
+        self.train_cfg, self.test_cfg = ConfigDict(train_cfg or {}), ConfigDict(test_cfg or {})
+        self.backbone = BACKBONES.build(backbone)
+        query_head = HEADS.build({**head, **self.train_cfg})
+        derived = {
+            'in_channels': feature_channels(self.backbone),
+            'feat_channels': query_head.embed_dims,
+            'out_channels': query_head.embed_dims,
+        }
+        neck_type = NECKS.get(neck['type']) if isinstance(neck['type'], str) else neck['type']
+        accepted = inspect.signature(neck_type).parameters if neck_type else ()
+        defaults = {key: value for key, value in derived.items() if key in accepted}
+        self.neck = NECKS.build(ConfigDict({**defaults, **neck}))
+        self.head = query_head
+
+    @property
+    def with_mask(self) -> bool:
+        return True
+
+    def extract_feat(
+        self, images: Tensor, sizes: Sequence[Size] | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """X and `[P5, P4, P3]` for (B, 3, H, W) images of the given unpadded sizes."""
+        if isinstance(self.backbone, FEFE):
+            return self.neck(self.backbone(images, sizes))
+        return self.neck(self.backbone(images))
+
+    def network(self, images: Tensor, sizes: Sequence[Size] | None = None) -> QueryPredictions:
+        """Everything between the data preprocessor and the loss or the post-processing."""
+        return self.head(*self.extract_feat(images, sizes))
+
+    def _forward(
+        self, images: Tensor, samples: Sequence[DetDataSample] | None = None
+    ) -> QueryPredictions:
+        sizes = [tuple(sample.img_shape[:2]) for sample in samples] if samples else None
+        return self.network(images, sizes)
+
+    def loss(self, images: Tensor, samples: Sequence[DetDataSample]) -> dict[str, Tensor]:
+        return self.head.criterion(self._forward(images, samples), samples)
+
+    @torch.no_grad()
+    def predict(
+        self, images: Tensor, samples: Sequence[DetDataSample], rescale: bool = True
+    ) -> Sequence[DetDataSample]:
+        """Set each sample's `pred_instances`, at its original size if `rescale`."""
+        # Norms and attention see padding, so an image gets its own and never its batch's.
+        by_padded_size = defaultdict(list)
+        for index, sample in enumerate(samples):
+            by_padded_size[tuple(sample.get('pad_shape', images.shape[2:]))[:2]].append(index)
+        for (height, width), indices in by_padded_size.items():
+            group = [samples[index] for index in indices]
+            batch = images if len(group) == len(samples) else images[indices]
+            predictions = self._forward(batch[..., :height, :width], group)
+            for sample, class_logits, mask_logits in zip(
+                group, predictions.class_logits[-1], predictions.mask_logits(), strict=True
+            ):
+                size = sample.ori_shape if rescale else sample.img_shape
+                sample.pred_instances = to_instances(
+                    class_logits, mask_logits, sample.img_shape[:2], size[:2], **self.test_cfg
+                )
+        return samples

@@ -1,0 +1,3 @@
+from .moq_head import MoQHead
+
+__all__ = ['MoQHead']

@@ -1,0 +1,136 @@
+"""The Hungarian-matched loss, summed over layers."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from mmdet.models.losses import CrossEntropyLoss, DiceLoss, FocalLoss
+from mmdet.registry import TASK_UTILS
+from mmdet.structures import DetDataSample
+from mmdet.utils import reduce_mean
+from mmengine.dist import get_world_size
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from ...registry import LOSSES
+from ..queries import QueryPredictions, as_tokens
+from .assigner import assign_layers
+
+
+def mask_targets(sample: DetDataSample, grid: Sequence[int], device: torch.device) -> InstanceData:
+    """An image's labels, and (G, h·w) masks area-averaged onto the (h, w) grid of the batch."""
+    bitmaps = torch.from_numpy(sample.gt_instances.masks.to_ndarray().copy())
+    height, width = sample.batch_input_shape
+    if len(bitmaps):
+        bitmaps = bitmaps.to(device, non_blocking=True)
+        bitmaps = F.pad(bitmaps, (0, width - bitmaps.shape[2], 0, height - bitmaps.shape[1]))
+        masks = F.adaptive_avg_pool2d(bitmaps.float(), (grid[0], grid[1])).flatten(1)
+    else:
+        masks = torch.zeros(0, grid[0] * grid[1], device=device)
+    return InstanceData(labels=sample.gt_instances.labels, masks=masks)
+
+
+def _match_cost(mask_loss: nn.Module) -> dict:
+    """Config of the match cost that equals a mask loss."""
+    cost: dict
+    if isinstance(mask_loss, FocalLoss):
+        cost = dict(
+            type='FocalLossCost', binary_input=True, alpha=mask_loss.alpha, gamma=mask_loss.gamma
+        )
+    elif isinstance(mask_loss, CrossEntropyLoss):
+        cost = dict(type='CrossEntropyLossCost', use_sigmoid=True)
+    elif isinstance(mask_loss, DiceLoss):
+        cost = dict(
+            type='DiceCost', pred_act=True, eps=mask_loss.eps, naive_dice=mask_loss.naive_dice
+        )
+    else:
+        raise ValueError(
+            f'No match cost follows from {type(mask_loss).__name__}: '
+            'set model.train_cfg.assigner.match_costs.'
+        )
+    return {**cost, 'weight': mask_loss.loss_weight}
+
+
+class SetCriterion(nn.Module):
+    """Class and mask losses of matched queries; the others learn "no object".
+
+    Mask terms cover every stride-4 pixel, against area-averaged targets.
+
+    Args:
+        loss_cls: Config of the loss on class logits.
+        loss_mask: Config of the per-pixel mask loss, whose weight is the paper's α.
+        loss_dice: Config of the per-mask loss, whose weight is the paper's β.
+        no_object_weight: Weight of unmatched queries in `loss_cls`.
+        assigner: Config of a `HungarianAssigner`. Its `match_costs` default to the losses.
+    """
+
+    def __init__(
+        self,
+        loss_cls: dict,
+        loss_mask: dict,
+        loss_dice: dict,
+        no_object_weight: float = 0.1,
+        assigner: dict | None = None,
+    ) -> None:
+        super().__init__()
+        self.loss_cls = LOSSES.build(loss_cls)
+        self.loss_mask = LOSSES.build(loss_mask)
+        self.loss_dice = LOSSES.build(loss_dice)
+        self.no_object_weight = no_object_weight
+        assigner = dict(assigner or {'type': 'LayerwiseHungarianAssigner'})
+        if not assigner.get('match_costs'):
+            assigner['match_costs'] = [
+                dict(type='ClassificationCost', weight=self.loss_cls.loss_weight),
+                _match_cost(self.loss_mask),
+                _match_cost(self.loss_dice),
+            ]
+        self.assigner = TASK_UTILS.build(assigner)
+
+    def forward(
+        self, predictions: QueryPredictions, samples: Sequence[DetDataSample]
+    ) -> dict[str, Tensor]:
+        device, grid = predictions.pixels.device, predictions.pixels.shape[-2:]
+        with torch.autocast(device.type, enabled=False):
+            targets = [mask_targets(sample, grid, device) for sample in samples]
+            return self._losses(predictions, targets)
+
+    def _losses(
+        self, predictions: QueryPredictions, targets: list[InstanceData]
+    ) -> dict[str, Tensor]:
+        num_layers, _, _, num_logits = predictions.class_logits.shape
+        class_logits = predictions.class_logits.float().transpose(0, 1).flatten(1, 2)  # (B, S·N, ·)
+        embeddings = predictions.mask_embeddings.transpose(0, 1).flatten(1, 2)  # (B, S·N, C)
+        embeddings = embeddings.to(predictions.pixels.dtype)
+        pixels = as_tokens(predictions.pixels)  # (B, P, C)
+
+        with torch.no_grad():
+            candidates = (
+                InstanceData(scores=class_logits[i], masks=(embeddings[i] @ pixels[i].mT).float())
+                for i in range(len(targets))
+            )
+            matches = assign_layers(self.assigner, candidates, targets, num_layers)
+
+        no_object = num_logits - 1
+        labels = torch.full_like(class_logits[..., 0], no_object, dtype=torch.long)
+        matched_logits, matched_targets = [], []
+        # Only matched masks are computed with gradients. Even when there are none, the product
+        # keeps every parameter in the graph, as DDP needs.
+        for i, image_pixels in enumerate(pixels.unbind()):
+            queries, instances = matches[i]
+            labels[i, queries] = targets[i].labels[instances]
+            matched_logits.append(F.linear(image_pixels, embeddings[i, queries]).mT)
+            matched_targets.append(targets[i].masks[instances])
+        mask_logits, masks = torch.cat(matched_logits).float(), torch.cat(matched_targets)
+
+        # Each layer's terms are divided by totals over all ranks, and the layers are summed.
+        weights = torch.where(labels == no_object, self.no_object_weight, 1.0).flatten()
+        totals = torch.stack([weights.sum(), (labels != no_object).sum()]) / num_layers
+        total_weight, num_masks = reduce_mean(totals)
+        num_masks = num_masks.clamp(min=1 / get_world_size())
+        return {
+            'loss_cls': self.loss_cls(
+                class_logits.flatten(0, 1), labels.flatten(), weights, avg_factor=total_weight
+            ),
+            'loss_mask': self.loss_mask(mask_logits, masks, avg_factor=num_masks * masks.shape[1]),
+            'loss_dice': self.loss_dice(mask_logits, masks, avg_factor=num_masks),
+        }

@@ -1,0 +1,3 @@
+from .fpn_pixel_decoder import FPNPixelDecoder
+
+__all__ = ['FPNPixelDecoder']

@@ -1,0 +1,1 @@
+"""Faster ways to compute standard layers. None changes what the model computes."""

@@ -1,0 +1,88 @@
+"""From one image's query predictions to instances at its original size."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+MASK_STRIDE = 4
+# Masks are upsampled a few at a time, so that memory holds little more than the result.
+_CHUNK_PIXELS = {'cpu': 2**20, 'cuda': 2**26}
+
+
+def select_instances(
+    class_logits: Tensor, mask_logits: Tensor, max_per_image: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Rank query and class pairs by class probability × mean probability inside the mask.
+
+    Args:
+        class_logits: (N, classes + 1).
+        mask_logits: (N, h, w), without padding.
+        max_per_image: K is the smaller of this and N·classes.
+
+    Returns:
+        (K,) scores from best to worst, (K,) labels, and the (K,) queries that they come from.
+    """
+    inside = mask_logits > 0
+    confidence = (mask_logits.sigmoid() * inside).sum((1, 2)) / inside.sum((1, 2)).clamp(min=1)
+    scores = class_logits.float().softmax(-1)[:, :-1] * confidence[:, None]
+    best, indices = scores.flatten().topk(min(max_per_image, scores.numel()))
+    return best, indices % scores.shape[1], indices // scores.shape[1]
+
+
+def upsample_logits(
+    mask_logits: Tensor, input_size: Sequence[int], original_size: Sequence[int]
+) -> Tensor:
+    """(K, h, w) stride-4 logits of a padded input to (K, H, W) at the original size."""
+    logits = F.interpolate(mask_logits[None], scale_factor=MASK_STRIDE, mode='bilinear')
+    logits = logits[..., : input_size[0], : input_size[1]]
+    if tuple(input_size) != tuple(original_size):
+        logits = F.interpolate(logits, tuple(original_size), mode='bilinear')
+    return logits[0]
+
+
+def mask_boxes(masks: Tensor) -> Tensor:
+    """(K, 4) x1, y1, x2, y2 around (K, H, W) boolean masks; zeros for an empty mask."""
+    bitmaps = masks.view(torch.uint8)  # Reductions over bytes are vectorised; `any` is not.
+    columns, rows = bitmaps.amax(1), bitmaps.amax(2)
+    starts = [lines.argmax(1) for lines in (columns, rows)]
+    ends = [lines.shape[1] - lines.flip(1).argmax(1) for lines in (columns, rows)]
+    return (torch.stack(starts + ends, 1) * rows.amax(1, keepdim=True)).float()
+
+
+def to_instances(
+    class_logits: Tensor,
+    mask_logits: Tensor,
+    input_size: Sequence[int],
+    original_size: Sequence[int],
+    max_per_image: int = 100,
+    score_thr: float = 0.0,
+) -> InstanceData:
+    """Scores, labels, boolean masks and boxes.
+
+    Args:
+        class_logits: (N, classes + 1).
+        mask_logits: (N, h, w) at stride 4 of the padded input.
+        input_size: Height and width of the input without its padding.
+        original_size: Height and width of the masks to return.
+        max_per_image: The most instances to return.
+        score_thr: Instances that score less are dropped before they are upsampled.
+    """
+    height, width = (-(-side // MASK_STRIDE) for side in input_size)
+    scores, labels, queries = select_instances(
+        class_logits, mask_logits[:, :height, :width], max_per_image
+    )
+    if score_thr > 0:
+        kept = scores >= score_thr
+        scores, labels, queries = scores[kept], labels[kept], queries[kept]
+
+    masks = mask_logits.new_empty((len(queries), *original_size), dtype=torch.bool)
+    pixels = max(input_size[0] * input_size[1], original_size[0] * original_size[1])
+    step = max(_CHUNK_PIXELS.get(masks.device.type, _CHUNK_PIXELS['cuda']) // pixels, 1)
+    for start in range(0, len(queries), step):
+        chunk = slice(start, start + step)
+        logits = upsample_logits(mask_logits[queries[chunk]], input_size, original_size)
+        torch.gt(logits, 0, out=masks[chunk])
+    return InstanceData(scores=scores, labels=labels, masks=masks, bboxes=mask_boxes(masks))

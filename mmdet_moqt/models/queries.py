@@ -1,0 +1,24 @@
+"""What a query-based head predicts."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+def as_tokens(maps: Tensor) -> Tensor:
+    """(B, C, H, W) to (B, H·W, C), with no copy when channels are last in memory."""
+    return maps.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+class QueryPredictions(NamedTuple):
+    """S sets of N queries, one set for each supervised layer. Masks are made only on demand."""
+
+    class_logits: Tensor  # (S, B, N, classes + 1), "no object" last.
+    mask_embeddings: Tensor  # (S, B, N, C)
+    pixels: Tensor  # (B, C, H / 4, W / 4), the per-pixel embedding X.
+
+    def mask_logits(self, layer: int = -1) -> Tensor:
+        """One set's (B, N, H / 4, W / 4) masks: the product of its queries and X."""
+        embeddings = self.mask_embeddings[layer].to(self.pixels.dtype)
+        logits = embeddings @ as_tokens(self.pixels).mT
+        return logits.float().unflatten(-1, self.pixels.shape[-2:])
