@@ -1,0 +1,3 @@
+_base_ = '../moqt_r50_cod10k.py'
+
+model = dict(backbone=dict(crm=False, cem=False))
