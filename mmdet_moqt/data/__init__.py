@@ -3,6 +3,15 @@
 from .checks import check_config
 from .configure import apply_data, hold_out
 from .dataset import InstanceDataset
+from .geometry import LargeScaleJitter
 from .records import DataError, Split
 
-__all__ = ['DataError', 'InstanceDataset', 'Split', 'apply_data', 'check_config', 'hold_out']
+__all__ = [
+    'DataError',
+    'InstanceDataset',
+    'LargeScaleJitter',
+    'Split',
+    'apply_data',
+    'check_config',
+    'hold_out',
+]

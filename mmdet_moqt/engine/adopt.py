@@ -1,0 +1,59 @@
+"""Putting our loops and hooks in the place of MMEngine's, in any iteration-based config."""
+
+import copy
+import os
+from typing import Any
+
+from mmengine.config import Config
+
+from ..errors import UserError
+
+_OURS = {
+    'IterBasedTrainLoop': 'ResumableTrainLoop',
+    'ValLoop': 'PrecisionValLoop',
+    'TestLoop': 'PrecisionTestLoop',
+    'CheckpointHook': 'AtomicCheckpointHook',
+}
+_AMP_PRECISIONS = {'bfloat16': 'bf16', 'float16': 'fp16'}
+
+
+def adopt_config(cfg: Config | dict[str, Any], training: bool | None) -> Config:
+    """A copy of `cfg` for `MoQTRunner`. With `training=False`, it has only what testing needs."""
+    cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
+    # MMEngine prints the config three times as it starts, and yapf takes most of that time.
+    object.__setattr__(cfg, '_format_python_code', False)
+    if cfg.get('launcher', 'none') == 'none' and 'TORCHELASTIC_RUN_ID' in os.environ:
+        cfg.launcher = 'pytorch'  # Or each of torchrun's processes would train alone.
+
+    wrapper = cfg.get('optim_wrapper') or {}
+    if wrapper.get('type') == 'AmpOptimWrapper':  # As `--amp` leaves it.
+        asked = _AMP_PRECISIONS.get(wrapper.get('dtype'), cfg.get('precision', 'auto'))
+        cfg.precision = 'auto' if asked == 'fp32' else asked
+
+    if training is False or not cfg.get('train_dataloader'):
+        for key in ('train_dataloader', 'train_cfg', 'optim_wrapper', 'param_scheduler'):
+            cfg[key] = None
+    elif cfg.get('train_cfg') is not None:
+        if cfg.train_cfg.pop('by_epoch', False) or 'max_epochs' in cfg.train_cfg:
+            raise UserError(
+                'This config counts epochs. Give it train_cfg.max_iters, for instance by '
+                "inheriting 'mmdet_moqt::_base_/schedule.py'."
+            )
+        _swap_type(cfg.train_cfg, 'IterBasedTrainLoop')
+    for stage, stock in (('val', 'ValLoop'), ('test', 'TestLoop')):
+        if cfg.get(f'{stage}_dataloader'):
+            cfg[f'{stage}_cfg'] = cfg.get(f'{stage}_cfg') or {}
+            _swap_type(cfg[f'{stage}_cfg'], stock)
+        else:
+            cfg[f'{stage}_cfg'] = cfg[f'{stage}_evaluator'] = None
+
+    cfg.default_hooks = cfg.get('default_hooks') or {}
+    hooks = cfg.default_hooks
+    if hooks.setdefault('checkpoint', {'interval': 1000, 'max_keep_ckpts': 2}) is not None:
+        _swap_type(hooks['checkpoint'], 'CheckpointHook')
+    return cfg
+
+
+def _swap_type(part: dict[str, Any], default: str) -> None:
+    kind = part.get('type', default)
+    part['type'] = _OURS.get(kind, kind)

@@ -1,0 +1,69 @@
+"""What ends a run early: signals, a full disk and too little memory."""
+
+import errno
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ..errors import UserError
+
+_OUT_OF_MEMORY = """Out of memory. Knobs for --cfg-options, the cheapest first:
+  precision=bf16                          16-bit activations (fp16 on older GPUs)
+  model.backbone.backbone.with_cp=True    recompute the backbone's activations
+  train_dataloader.batch_size=1           with optim_wrapper.accumulative_counts=2 for a batch of 2
+  train_dataloader.num_workers=0          if it is host memory that ran out
+or lower the image size in the pipeline. --resume continues from the last checkpoint."""
+
+
+@contextmanager
+def explained_failures() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        on_host = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+        if not (on_host or isinstance(error, torch.cuda.OutOfMemoryError)):
+            raise
+        raise UserError(f'{_OUT_OF_MEMORY}\n({error})') from error
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UserError(
+            f'The disk is full ({error}). Saved checkpoints are intact: free space and --resume.'
+        ) from error
+
+
+class StopSignals:
+    """Holds back SIGTERM and Ctrl-C until the run can be saved. A second Ctrl-C acts at once."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self._saved = False
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        before = {number: signal.signal(number, self._receive) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    @contextmanager
+    def while_saved(self) -> Iterator[None]:
+        """For work that follows a save, and so can be dropped at once."""
+        self._saved = True
+        try:
+            yield
+        finally:
+            self._saved = False
+
+    def _receive(self, number: int, frame: Any) -> None:
+        if self._saved or self.received == number == signal.SIGINT:
+            raise SystemExit(128 + number)
+        self.received = number

@@ -1,0 +1,86 @@
+"""A progress bar on a terminal, and plain log lines elsewhere."""
+
+import logging
+import re
+import sys
+from typing import Any
+
+from mmdet.registry import HOOKS
+from mmengine.dist import is_main_process
+from mmengine.hooks import Hook
+from tqdm import tqdm
+
+# MMEngine's lines that are worth a place in the log file only.
+_FILE_ONLY = re.compile(
+    r'Hooks will be executed|Exp name|Distributed training is not used|Config:|Environment:'
+)
+_BAR_FORMAT = '{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}'
+
+
+def quiet_terminal(logger: logging.Logger) -> None:
+    """Keep set-up dumps off the terminal, and iteration lines too where a bar replaces them."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        if _FILE_ONLY.match(message) or (message.startswith('Iter(') and ProgressHook.bars):
+            return False
+        for bar in ProgressHook.bars:
+            bar.clear()
+        return True
+
+    for handler in logger.handlers:
+        if not isinstance(handler, logging.FileHandler):
+            handler.addFilter(is_shown)
+
+
+@HOOKS.register_module()
+class ProgressHook(Hook):
+    """Shows the share done and the time left, by the clock under `--max-minutes`."""
+
+    priority = 55  # After `IterTimerHook` has estimated, before `LoggerHook` prints.
+    bars: list[tqdm] = []  # noqa: RUF012  There is one terminal for all runners.
+
+    def before_train(self, runner: Any) -> None:
+        self._open(
+            desc='train', total=1.0, initial=runner.train_loop.progress, bar_format=_BAR_FORMAT
+        )
+
+    def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
+        loop, hub = runner.train_loop, runner.message_hub
+        left = hub.get_info('eta', 0)
+        if loop.max_minutes:
+            left = max(0, min(left, 60 * loop.max_minutes - loop.seconds))
+            hub.update_info('eta', left)
+        if not self.bars:
+            return
+        status = f'{tqdm.format_interval(left)} left, iteration {runner.iter + 1}'
+        if 'train/loss' in hub.log_scalars:
+            status += f', loss {hub.get_scalar("train/loss").mean(20):.3f}'
+        bar = self.bars[-1]
+        bar.set_postfix_str(status, refresh=False)
+        bar.update(max(loop.progress, (runner.iter + 1) / loop.max_iters) - bar.n)
+
+    def before_val(self, runner: Any) -> None:
+        self._open(desc='val', total=len(runner.val_dataloader), leave=False)
+
+    def before_test(self, runner: Any) -> None:
+        self._open(desc='test', total=len(runner.test_dataloader), leave=False)
+
+    def after_val_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
+        if self.bars:
+            self.bars[-1].update()
+
+    def after_train(self, runner: Any) -> None:
+        if self.bars:
+            self.bars.pop().close()
+
+    after_test_iter = after_val_iter
+    after_val = after_test = after_train
+
+    def after_failure(self, runner: Any) -> None:
+        while self.bars:
+            self.bars.pop().close()
+
+    def _open(self, **kwargs: Any) -> None:
+        if is_main_process() and sys.stderr.isatty() and sys.stdout.isatty():
+            self.bars.append(tqdm(dynamic_ncols=True, miniters=0, **kwargs))

@@ -1,0 +1,110 @@
+"""Moving a runner's state into a checkpoint, and back."""
+
+from typing import Any
+
+from ..errors import UserError
+from ..evaluation import best_threshold
+from ..version import __version__
+from .checkpoint import FORMAT_VERSION, class_names, load_checkpoint, to_plain
+from .config import flatten
+from .weights import list_some, load_weights
+
+# The sections of a config that decide which weights a run ends with.
+_RECIPE = (
+    'model',
+    'train_dataloader',
+    'train_cfg',
+    'optim_wrapper',
+    'param_scheduler',
+    'precision',
+)
+
+
+def capture(runner: Any, resumable: bool) -> dict[str, Any]:
+    loop = runner.train_loop
+    checkpoint = {
+        'state_dict': runner.bare_model.state_dict(),
+        'meta': {
+            'format_version': FORMAT_VERSION,
+            'mmdet_moqt_version': __version__,
+            'config': runner.cfg.to_dict(),
+            'dataset_meta': _dataset_meta(runner),
+            'score_thr': best_threshold(loop.val_metrics or {}),
+            'iter': loop.iter,
+            'epoch': loop.epoch,
+            'seed': runner.seed,
+            'world_size': runner.world_size,
+        },
+    }
+    runner.call_hook('before_save_checkpoint', checkpoint=checkpoint)
+    if not resumable:
+        return {key: checkpoint[key] for key in ('state_dict', 'meta')}
+    checkpoint['loop'] = loop.state_dict()
+    checkpoint['optimizer'] = runner.optim_wrapper.state_dict()
+    checkpoint['param_schedulers'] = [s.state_dict() for s in runner.param_schedulers or ()]
+    return checkpoint
+
+
+def restore(runner: Any, path: str) -> None:
+    checkpoint = load_checkpoint(path)
+    if 'loop' not in checkpoint:
+        raise UserError(
+            f'{path} holds weights, but no run to resume. Resume from last.pth, or start a new run '
+            'from it with --cfg-options load_from=FILE and another --work-dir.'
+        )
+    meta, classes = checkpoint['meta'], _dataset_meta(runner).get('classes')
+    if class_names(checkpoint) != classes:
+        raise UserError(
+            f'{path} was trained on the classes {class_names(checkpoint)}, but the data has '
+            f'{classes}. Resume with the same --data, or start a new run with `load_from`.'
+        )
+    runner.call_hook('after_load_checkpoint', checkpoint=checkpoint)
+    load_weights(runner.bare_model, checkpoint, path)
+    try:
+        runner.optim_wrapper.load_state_dict(checkpoint['optimizer'])
+        states = checkpoint['param_schedulers']
+        for scheduler, state in zip(runner.param_schedulers or (), states, strict=True):
+            scheduler.load_state_dict(state)
+    except ValueError as error:
+        raise UserError(
+            f"{path} was saved with other parameter groups or schedulers than the config's. "
+            'Resume with the config in its work dir.'
+        ) from error
+    runner.train_loop.load_state_dict(checkpoint['loop'])
+    runner._randomness_cfg.update(seed=meta['seed'])
+    runner.set_randomness(**runner._randomness_cfg)
+
+    before, now = (
+        flatten({'world_size': size, **{key: cfg.get(key) for key in _RECIPE}})
+        for cfg, size in (
+            (meta['config'], meta['world_size']),
+            (to_plain(runner.cfg.to_dict()), runner.world_size),
+        )
+    )
+    if changed := [key for key in {**before, **now} if before.get(key) != now.get(key)]:
+        changes = [f'{key} {before.get(key)!r} -> {now.get(key)!r}' for key in changed]
+        runner.logger.warning(f'Changed since the checkpoint: {list_some(changes)}')
+    runner.logger.info(f'Resumed at iteration {runner.iter}')
+
+
+def load_initial_weights(runner: Any, path: str, training: bool) -> dict[str, Any]:
+    """`load_from`. Training may reset class layers, while testing needs every weight."""
+    checkpoint = load_checkpoint(path)
+    other_classes = training and (
+        len(class_names(checkpoint) or ()) != len(_dataset_meta(runner).get('classes', ()))
+    )
+    partial = training and runner.cfg.get('load_partial', False)
+    reset = load_weights(runner.bare_model, checkpoint, path, other_classes, partial)
+    # `EMAHook` copies these, and must see the names and shapes of the model.
+    checkpoint['state_dict'] = runner.bare_model.state_dict()
+    runner.call_hook('after_load_checkpoint', checkpoint=checkpoint)
+    runner.logger.info(f'Loaded {path}')
+    if reset:
+        runner.logger.warning(f'Reset, as they do not fit this model: {list_some(reset, 20)}')
+    return checkpoint
+
+
+def _dataset_meta(runner: Any) -> dict[str, Any]:
+    metainfo = getattr(runner.train_dataloader.dataset, 'metainfo', {})
+    meta = {key: metainfo[key] for key in ('classes', 'palette') if metainfo.get(key)}
+    return {**meta, 'classes': tuple(meta['classes'])} if 'classes' in meta else meta

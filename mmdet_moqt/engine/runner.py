@@ -1,0 +1,252 @@
+"""The runner behind `runner_type = 'MoQTRunner'`, for MoQT and any other MMDetection model."""
+
+import copy
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmdet.registry import RUNNERS
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.dist import broadcast, is_distributed, is_main_process, master_only
+from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
+from mmengine.optim import OptimWrapper
+from mmengine.registry import RUNNERS as ROOT_RUNNERS
+from mmengine.runner import Runner
+from torch import nn
+
+from ..data import check_config
+from ..errors import UserError
+from ..evaluation import summarize
+from ..upstream.cpu_launch import init_dist_on_cpu
+from . import run_state
+from .adopt import adopt_config
+from .checkpoint import save_checkpoint
+from .failures import explained_failures
+from .files import replacing, write_json
+from .loading import with_machine_defaults
+from .optim import build_optim_wrapper
+from .precision import resolve_precision
+from .progress import quiet_terminal
+from .results import METRICS, score_lines
+from .work_dir import check_work_dir, describe_machine, latest_checkpoint, locked
+
+_timestamps_used: Counter[str] = Counter()
+
+
+@RUNNERS.register_module()
+@ROOT_RUNNERS.register_module()
+class MoQTRunner(Runner):
+    """MMEngine's runner with safe checkpoints, exact resuming and one `precision` throughout.
+
+    Attributes:
+        metrics: After `train` or `test`, the content of `metrics.json`.
+    """
+
+    optim_wrapper: Any
+
+    @classmethod
+    def from_cfg(cls, cfg: Config | dict, training: bool | None = None) -> 'MoQTRunner':
+        """Say whether it is for `training`, and a bad set-up fails before any file is written."""
+        cfg = adopt_config(cfg, training)
+        if training is not None:
+            _check(cfg, training)
+        try:
+            Path(cfg.work_dir).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f'Cannot use {cfg.work_dir} as the work dir: {error}') from error
+        with explained_failures():
+            runner = super().from_cfg(cfg)
+        runner._checked_for = training
+        return runner
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.device = torch.device(get_device())
+        self.precision = resolve_precision((kwargs.get('cfg') or {}).get('precision'), self.device)
+        self.resuming = False
+        self.metrics: dict[str, dict[str, float]] = {}
+        self._checked_for: bool | None = None
+        super().__init__(*args, **kwargs)
+
+    @property
+    def bare_model(self) -> nn.Module:
+        return self.model.module if is_model_wrapper(self.model) else self.model
+
+    def train(self) -> nn.Module:
+        """Train, then score the last weights on every test set."""
+        with (
+            self._running(training=True),
+            locked(self.work_dir) if self.rank == 0 else nullcontext(),
+        ):
+            if self._resume and self._load_from is None:
+                self._load_from = latest_checkpoint(self.work_dir)
+            self.resuming = self._resume = bool(self._resume and self._load_from)
+            if self.rank == 0:
+                Path(self.work_dir, METRICS).unlink(missing_ok=True)  # Of older weights.
+            return super().train()
+
+    def test(self) -> dict[str, Any]:
+        with self._running(training=False):
+            self._resume = False  # The config may be that of a resumed run.
+            if self._load_from is None and not self._has_loaded:
+                raise UserError('There are no weights to test: give a checkpoint.')
+            metrics = super().test()
+            self._report(metrics)
+            return metrics
+
+    def call_hook(self, fn_name: str, **kwargs: Any) -> None:
+        # `Runner.train` offers no other place between the loop and the closing of the loggers.
+        if fn_name == 'after_run' and self._checked_for:
+            self._score_last_weights()
+        super().call_hook(fn_name, **kwargs)
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        if self.distributed and not is_distributed() and self.device.type == 'cpu':
+            start_method = env_cfg.get('mp_cfg', {}).get('mp_start_method', 'fork')
+            torch.multiprocessing.set_start_method(start_method, force=True)
+            init_dist_on_cpu(self.launcher, **env_cfg.get('dist_cfg', {}))
+        super().setup_env(env_cfg)
+        # Loggers are singletons named by the second, which two runners in a process can share.
+        _timestamps_used[self._timestamp] += 1
+        if (count := _timestamps_used[self._timestamp]) > 1:
+            self._timestamp: str = f'{self._timestamp}_{count}'
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+        logger = super().build_logger(*args, **kwargs)
+        quiet_terminal(logger)
+        return logger
+
+    def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if not self.distributed or self.device.type != 'cpu':
+            return super().wrap_model(model_wrapper_cfg, model)
+        options = {
+            'broadcast_buffers': False,
+            'find_unused_parameters': self.cfg.get('find_unused_parameters', False),
+            **(model_wrapper_cfg or {}),
+        }
+        options.pop('type', None)
+        return MMDistributedDataParallel(revert_sync_batchnorm(model), **options)
+
+    @staticmethod
+    def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(dataloader, dict):
+            dataloader = with_machine_defaults(dataloader, get_device() == 'cuda')
+        return Runner.build_dataloader(dataloader, *args, **kwargs)
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> OptimWrapper:
+        if isinstance(optim_wrapper, OptimWrapper):
+            return optim_wrapper
+        return build_optim_wrapper(self.model, optim_wrapper, self.precision)
+
+    def scale_lr(self, optim_wrapper: OptimWrapper, auto_scale_lr: dict | None = None) -> None:
+        if auto_scale_lr and auto_scale_lr.get('enable'):
+            # Accumulated batches make one step, which MMEngine leaves out of the count.
+            base = auto_scale_lr['base_batch_size'] / optim_wrapper._accumulative_counts
+            super().scale_lr(optim_wrapper, {'enable': True, 'base_batch_size': base})
+
+    def load_or_resume(self) -> None:
+        if not self._has_loaded and self._load_from is not None:
+            (self.resume if self.resuming else self.load_checkpoint)(str(self._load_from))
+        if self._checked_for:
+            self._record_run()
+
+    def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        self._has_loaded = True
+        return run_state.load_initial_weights(self, filename, training=bool(self._checked_for))
+
+    def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
+        self._has_loaded = True
+        run_state.restore(self, filename)
+
+    @master_only
+    def save_checkpoint(
+        self, out_dir: str | Path, filename: str, *args: Any, save_optimizer: bool = True, **_: Any
+    ) -> None:
+        save_checkpoint(run_state.capture(self, save_optimizer), Path(out_dir, filename))
+
+    def dump_config(self) -> None:
+        """Nothing yet: only a training run that passed its checks writes the work dir's config."""
+
+    def _log_env(self, env_cfg: dict[str, Any]) -> None:
+        self.logger.info(f'Environment: {describe_machine(self.device)}, seed {self.seed}')
+        self.logger.info(f'Config:\n{self.cfg.pretty_text}')
+
+    def _init_model_weights(self) -> None:
+        if self.resuming:
+            return
+        model = self.bare_model
+        if self._load_from and not self.cfg.get('load_partial') and hasattr(model, 'backbone'):
+            model.backbone.is_init = True  # Its pretrained weights would only be overwritten.
+        model.init_weights()
+        if self.distributed:
+            for tensor in model.state_dict().values():
+                shared = tensor.contiguous()
+                broadcast(shared)
+                tensor.copy_(shared)
+
+    @contextmanager
+    def _running(self, training: bool) -> Iterator[None]:
+        if self._checked_for != training:
+            _check(self.cfg, training)
+            self._checked_for = training
+        try:
+            with explained_failures():
+                yield
+        except BaseException:
+            self.call_hook('after_failure')
+            raise
+
+    @master_only
+    def _record_run(self) -> None:
+        cfg = copy.deepcopy(self.cfg)
+        cfg.merge_from_dict({'randomness.seed': self.seed, 'resume': False, 'launcher': 'none'})
+        if self.resuming:
+            cfg.load_from = None
+        source = Path(self.cfg.filename or 'config.py')
+        target = Path(self.work_dir, source.stem + '.py')
+        if target.resolve() == source.resolve():  # Never over the user's own file.
+            target = target.with_name(f'{source.stem}_resolved.py')
+        object.__setattr__(cfg, '_format_python_code', True)
+        with replacing(target) as scratch:
+            scratch.write_text(cfg.pretty_text, encoding='utf-8')
+        run = {'seed': self.seed, 'precision': self.precision, 'world_size': self.world_size}
+        record = {**describe_machine(self.device), **run, 'command': sys.argv}
+        write_json(record, Path(self.work_dir, 'run.json'))
+        self.logger.info(
+            f'Training on {self.world_size} × {record["device"]} in {self.precision}, seed '
+            f'{self.seed}, {len(self.train_dataloader.dataset)} images, into {self.work_dir}'
+        )
+
+    def _score_last_weights(self) -> None:
+        cfg, metrics = self.cfg, self.train_loop.val_metrics
+        if cfg.get('test_dataloader') and not (
+            metrics
+            and cfg.val_dataloader['dataset'] == cfg.test_dataloader['dataset']
+            and cfg.val_evaluator == cfg.test_evaluator
+        ):
+            metrics = {**(metrics or {}), **self.test_loop.run()}
+        self._report(metrics or {})
+
+    def _report(self, metrics: dict[str, Any]) -> None:
+        self.metrics = summarize(metrics)
+        if not is_main_process():
+            return
+        for folder in (self.log_dir, self.work_dir):
+            write_json(self.metrics, Path(folder, METRICS))
+        for line in score_lines(self.metrics):
+            self.logger.info(line)
+
+
+def _check(cfg: Config, training: bool) -> None:
+    if not cfg.get('train_dataloader' if training else 'test_dataloader'):
+        needed = 'a split named `train`' if training else 'a split besides `train`'
+        raise UserError(
+            f'There is nothing to {"train" if training else "test"} on: the data needs {needed}.'
+        )
+    if training:
+        check_work_dir(cfg)
+    check_config(cfg, training)
