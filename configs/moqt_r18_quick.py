@@ -28,4 +28,12 @@ test_dataloader = dict(
     )
 )
 
-train_cfg = dict(max_iters=1990)
+# 20 epochs of 800 images.
+train_cfg = dict(max_iters=1990, val_interval=500)
+optim_wrapper = dict(
+    optimizer=dict(lr=5e-4),
+    paramwise_cfg=dict(custom_keys={'backbone.backbone': dict(lr_mult=0.2)}),
+)
+param_scheduler = dict(decay='cosine', warmup=0.03)
+auto_scale_lr = dict(base_batch_size=8)
+default_hooks = dict(checkpoint=dict(interval=500))

@@ -4,10 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-
-def as_tokens(maps: Tensor) -> Tensor:
-    """(B, C, H, W) to (B, H·W, C), with no copy when channels are last in memory."""
-    return maps.permute(0, 2, 3, 1).flatten(1, 2)
+from .ops.tokens import as_tokens, pixel_products
 
 
 class QueryPredictions(NamedTuple):
@@ -19,6 +16,5 @@ class QueryPredictions(NamedTuple):
 
     def mask_logits(self, layer: int = -1) -> Tensor:
         """One set's (B, N, H / 4, W / 4) masks: the product of its queries and X."""
-        embeddings = self.mask_embeddings[layer].to(self.pixels.dtype)
-        logits = embeddings @ as_tokens(self.pixels).mT
+        logits = pixel_products(self.mask_embeddings[layer], as_tokens(self.pixels))
         return logits.float().unflatten(-1, self.pixels.shape[-2:])

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...registry import BACKBONES
+from ..ops.tokens import average
 from .spectrum import frequency_views
 
 Size = tuple[int, int]
@@ -68,8 +69,8 @@ class ColourRemoval(nn.Module):
 
     def forward(self, feature: Tensor, colour: Tensor) -> Tensor:
         """(B, C, H, W) features and a (B, C', 1, 1) colour to a (B, 1, H, W) map."""
-        offset = feature - self.colour(colour)
-        distance = torch.linalg.vector_norm(offset, dim=1, keepdim=True).float()
+        offset = (feature - self.colour(colour)).movedim(1, -1)
+        distance = torch.linalg.vector_norm(offset, dim=-1)[:, None].float()
         return self.spatial(distance.square() / feature.shape[1]).sigmoid()
 
 
@@ -86,8 +87,9 @@ class ContourEnhancement(nn.Module):
 
     def forward(self, contour: Tensor) -> tuple[Tensor, Tensor]:
         """The (B, 1, H, W) and (B, C, 1, 1) factors of the map, for (B, C, H, W) features."""
-        where = self.spatial(contour.mean(1, keepdim=True)).sigmoid()
-        what = self.channel(contour.mean((2, 3))).sigmoid()
+        contour = contour.movedim(1, -1)
+        where = self.spatial(average(contour, -1)[:, None]).sigmoid()
+        what = self.channel(average(contour.flatten(1, 2), 1)).sigmoid()
         return 2 * where, what[..., None, None]
 
 
@@ -178,7 +180,9 @@ class FEFE(BaseModule):
             phase = F.interpolate(phase, scale_factor=self.contour_scale, mode='bilinear')
         elif self.contour_grad and (self.training or images.is_cuda):
             # One batch shares the work on the weights; predicting on a CPU, two stay in cache.
-            halves = [both.chunk(2) for both in self.backbone(torch.cat([images, phase]))]
+            both = self.backbone(torch.cat([images, phase]))
+            # Split with channels last, so that the gradient is put together in that layout too.
+            halves = [[half.movedim(-1, 1) for half in x.movedim(1, -1).chunk(2)] for x in both]
             return [half[0] for half in halves], [half[1] for half in halves]
         with torch.set_grad_enabled(self.contour_grad and torch.is_grad_enabled()):
             contours = self.backbone(phase)

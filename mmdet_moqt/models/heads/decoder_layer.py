@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..ops.tokens import pixel_products
+
 
 class Memory(NamedTuple):
     """One scale of the pyramid as (B, P, C) tokens."""
@@ -36,7 +38,7 @@ class FoldedCrossAttention(nn.Module):
         queries = self.query(queries).unflatten(-1, (heads, -1)) * (dims // heads) ** -0.5
         probes = torch.einsum('bnhd,hdc->bnhc', queries, key_weight).flatten(1, 2)
 
-        logits = (probes.to(memory.keys.dtype) @ memory.keys.mT).unflatten(1, (-1, heads))
+        logits = pixel_products(probes, memory.keys).unflatten(1, (-1, heads))
         bias = torch.zeros_like(blocked, dtype=logits.dtype).masked_fill_(blocked, -torch.inf)
         weights = (logits + bias[:, :, None]).softmax(-1).flatten(1, 2)
         pooled = (weights @ memory.values).float().unflatten(1, (-1, heads))

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from ...registry import HEADS
 from ..losses import SetCriterion
-from ..queries import QueryPredictions, as_tokens
+from ..ops.tokens import as_tokens, average, pixel_products
+from ..queries import QueryPredictions
 from .decoder_layer import DecoderLayer, Memory
 from .moq_layer import MoQLayer
 
@@ -79,7 +80,7 @@ class MoQHead(BaseModule):
                 as_tokens(F.interpolate(pixels.detach(), level.shape[-2:], mode='bilinear'))
                 for level in pyramid
             ]
-            scene = as_tokens(pixels).mean(1).float()
+            scene = average(as_tokens(pixels), 1).float()
             queries = self.query_content.weight.expand(pixels.shape[0], -1, -1)
             states = [self.norm(queries)]
             embeddings = [self.mask_embedding(states[-1])]
@@ -109,5 +110,5 @@ class MoQHead(BaseModule):
     @staticmethod
     def _outside_masks(embeddings: Tensor, pixels: Tensor) -> Tensor:
         """(B, N, P) flags for pixels outside each query's mask; an empty mask blocks nothing."""
-        outside = embeddings.detach().to(pixels.dtype) @ pixels.mT < 0
+        outside = pixel_products(embeddings.detach(), pixels) < 0
         return outside & ~outside.all(-1, keepdim=True)

@@ -13,7 +13,8 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ...registry import LOSSES
-from ..queries import QueryPredictions, as_tokens
+from ..ops.tokens import as_tokens, pixel_products
+from ..queries import QueryPredictions
 from .assigner import assign_layers
 
 
@@ -100,13 +101,14 @@ class SetCriterion(nn.Module):
         num_layers, _, _, num_logits = predictions.class_logits.shape
         class_logits = predictions.class_logits.float().transpose(0, 1).flatten(1, 2)  # (B, S·N, ·)
         embeddings = predictions.mask_embeddings.transpose(0, 1).flatten(1, 2)  # (B, S·N, C)
-        embeddings = embeddings.to(predictions.pixels.dtype)
         pixels = as_tokens(predictions.pixels)  # (B, P, C)
 
         with torch.no_grad():
             candidates = (
-                InstanceData(scores=class_logits[i], masks=(embeddings[i] @ pixels[i].mT).float())
-                for i in range(len(targets))
+                InstanceData(scores=scores, masks=pixel_products(vectors, image_pixels).float())
+                for scores, vectors, image_pixels in zip(
+                    class_logits, embeddings, pixels, strict=True
+                )
             )
             matches = assign_layers(self.assigner, candidates, targets, num_layers)
 
@@ -118,7 +120,7 @@ class SetCriterion(nn.Module):
         for i, image_pixels in enumerate(pixels.unbind()):
             queries, instances = matches[i]
             labels[i, queries] = targets[i].labels[instances]
-            matched_logits.append(F.linear(image_pixels, embeddings[i, queries]).mT)
+            matched_logits.append(pixel_products(embeddings[i, queries], image_pixels))
             matched_targets.append(targets[i].masks[instances])
         mask_logits, masks = torch.cat(matched_logits).float(), torch.cat(matched_targets)
 

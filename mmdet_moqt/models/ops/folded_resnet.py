@@ -7,10 +7,28 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from .fused_conv import Geometry, can_fuse, compute_dtype, fused_conv, is_traced, pack_weight
+
+
+def fold(conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
+    """The weight and bias of one convolution that equals `norm(conv(x))` in eval mode."""
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+
 
 class FoldedResNet:
+    """The four stages' maps of `model`, which keeps the weights under timm's own names.
+
+    With gradients the fold is redone on each call, so that they reach the convolutions. Without,
+    in eval mode, it is kept until the weights change or `forget` is called.
+    """
+
     def __init__(self, model: Any) -> None:
         self.model = model
+        self._ready: dict[nn.Conv2d, tuple[tuple, Tensor, Tensor]] = {}
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.model,)  # Packed weights cannot be copied or pickled.
 
     @staticmethod
     def supports(model: Any) -> bool:
@@ -30,26 +48,8 @@ class FoldedResNet:
         )
 
     def forget(self) -> None:
-        pass
-
-    def _conv(self, x, conv, norm, relu=True, residual=None):
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight, bias = (
-            conv.weight * scale[:, None, None, None],
-            norm.bias - norm.running_mean * scale,
-        )
-        x = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
-        if residual is not None:
-            x += residual
-        return x.relu_() if relu else x
-
-    def _block(self, block: Any, x: Tensor) -> Tensor:
-        shortcut = x if block.downsample is None else self._conv(x, *block.downsample, relu=False)
-        x = self._conv(x, block.conv1, block.bn1)
-        if hasattr(block, 'conv3'):
-            x = self._conv(x, block.conv2, block.bn2)
-            return self._conv(x, block.conv3, block.bn3, residual=shortcut)
-        return self._conv(x, block.conv2, block.bn2, residual=shortcut)
+        """Drop the kept weights. Writes through `.data`, as EMA makes, leave no other trace."""
+        self._ready.clear()
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         model = self.model
@@ -63,3 +63,43 @@ class FoldedResNet:
                     x = self._block(block, x)
             maps.append(x)
         return maps
+
+    def _block(self, block: Any, x: Tensor) -> Tensor:
+        shortcut = x
+        if block.downsample is not None:
+            shortcut = self._conv(x, block.downsample[0], block.downsample[1], relu=False)
+        x = self._conv(x, block.conv1, block.bn1)
+        if hasattr(block, 'conv3'):
+            x = self._conv(x, block.conv2, block.bn2)
+            return self._conv(x, block.conv3, block.bn3, shortcut)
+        return self._conv(x, block.conv2, block.bn2, shortcut)
+
+    def _conv(
+        self,
+        x: Tensor,
+        conv: nn.Conv2d,
+        norm: Any,
+        residual: Tensor | None = None,
+        relu: bool = True,
+    ) -> Tensor:
+        if self.model.training or torch.is_grad_enabled() or is_traced():
+            weight, bias = fold(conv, norm)
+        else:
+            weight, bias = self._ready_weights(x, conv, norm)
+        if weight.is_mkldnn:
+            return fused_conv(x.to(bias.dtype), weight, bias, Geometry.of(conv), residual, relu)
+        x = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+        if residual is not None:
+            x += residual
+        return x.relu_() if relu else x
+
+    def _ready_weights(self, x: Tensor, conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
+        """The folded weight and bias in the type and layout that the convolution runs in."""
+        dtype, sources = compute_dtype(x), (conv.weight, *norm.parameters(), *norm.buffers())
+        state = (dtype, *((source.data_ptr(), source._version) for source in sources))
+        if conv not in self._ready or self._ready[conv][0] != state:
+            weight, bias = (tensor.to(dtype) for tensor in fold(conv, norm))
+            if can_fuse(x):
+                weight = pack_weight(weight, Geometry.of(conv), x.shape)
+            self._ready[conv] = (state, weight, bias)
+        return self._ready[conv][1:]

@@ -1,0 +1,60 @@
+"""A convolution, a residual sum and a ReLU as one pass over memory, where oneDNN offers it."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Geometry(NamedTuple):
+    """A convolution's settings, in the order that oneDNN's ops take them."""
+
+    padding: Any
+    stride: Any
+    dilation: Any
+    groups: int
+
+    @classmethod
+    def of(cls, conv: nn.Conv2d) -> 'Geometry':
+        return cls(conv.padding, conv.stride, conv.dilation, conv.groups)
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    """The type that a convolution over `x` runs in, under the current autocast."""
+    return F.linear(x.new_empty(0, 1), x.new_empty(0, 1)).dtype
+
+
+def is_traced() -> bool:
+    """Whether a compiler or an exporter is recording, and so needs ordinary ops."""
+    return torch._dynamo.is_compiling() or torch.jit.is_tracing()
+
+
+def can_fuse(x: Tensor) -> bool:
+    if is_traced() or x.device.type != 'cpu':
+        return False
+    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
+        return False
+    dtype = compute_dtype(x)
+    return dtype == torch.float32 or (
+        dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def pack_weight(weight: Tensor, geometry: Geometry, input_shape: torch.Size) -> Tensor:
+    """`weight` in oneDNN's own layout, which it would otherwise convert to on every call."""
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(input_shape))
+
+
+def fused_conv(
+    x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry, residual: Tensor | None, relu: bool
+) -> Tensor:
+    """`relu(conv(x) + residual)` without gradients, written over `residual`."""
+    activation = 'relu' if relu else 'none'
+    if residual is None:
+        return torch.ops.mkldnn._convolution_pointwise(
+            x, weight, bias, *geometry, activation, [], ''
+        )
+    return torch.ops.mkldnn._convolution_pointwise_.binary(
+        residual, x, weight, bias, *geometry, 'add', 1.0, activation, [], ''
+    )
