@@ -3,7 +3,7 @@
 from . import upstream  # First: MMDetection cannot be imported on mmcv-lite without it.
 
 # isort: split
-from . import data, engine, evaluation, models
+from . import baselines, data, engine, evaluation, models
 from .version import __version__
 
-__all__ = ['__version__', 'data', 'engine', 'evaluation', 'models', 'upstream']
+__all__ = ['__version__', 'baselines', 'data', 'engine', 'evaluation', 'models', 'upstream']

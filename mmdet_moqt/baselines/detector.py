@@ -1,0 +1,156 @@
+"""What every baseline's detector needs on top of MMDetection's."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmcv.ops import MultiScaleDeformableAttention
+from mmdet.models.detectors import BaseDetector
+from mmdet.models.roi_heads import BaseRoIHead
+from mmdet.structures import DetDataSample
+from mmengine.dist import get_world_size
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from ..models import TimmBackbone
+from ..models.postprocess import mask_boxes, to_instances
+from .precision import autocast_only, float32_output
+
+
+class SafeDetector(BaseDetector):
+    """Goes before a stock detector in a list of bases. Its layers and weights stay the same.
+
+    Args:
+        freeze_stem: Whether to freeze a `TimmBackbone` up to its stride-4 map, as
+            `frozen_stages=1` does for MMDetection's ResNet.
+    """
+
+    # Stock heads hold every mask in float32 at the size asked for, so they are asked for no more.
+    max_mask_pixels: float = 2e6
+    predicts_boxes = True
+
+    def __init__(self, *args: Any, freeze_stem: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for module in self.modules():
+            if freeze_stem and isinstance(module, TimmBackbone):
+                _freeze_stem(module)
+            elif isinstance(module, MultiScaleDeformableAttention):
+                # The compiled op lacks bf16, and gives sampling points the type of the values.
+                module.value_proj.register_forward_hook(float32_output)
+
+    def loss(self, images: Tensor, samples: Sequence[DetDataSample]) -> dict[str, Any]:
+        with autocast_only(_networks(self), images.device):
+            losses = super().loss(images, samples)
+        if get_world_size() > 1 or not any(len(sample.gt_instances) for sample in samples):
+            # Heads skip layers when they find no positives, and DDP would wait for those for ever.
+            zero = 0 * torch.stack([p.sum() for p in self.parameters() if p.requires_grad]).sum()
+            name, terms = next(item for item in losses.items() if 'loss' in item[0])
+            losses[name] = [*terms, zero] if isinstance(terms, list) else terms + zero
+        return losses
+
+    @torch.no_grad()
+    def predict(
+        self, images: Tensor, samples: Sequence[DetDataSample], rescale: bool = True
+    ) -> Sequence[DetDataSample]:
+        """Set each sample's `pred_instances`, at its original size if `rescale`."""
+        # An image sees its own padding and never its batch's.
+        shapes = [tuple(sample.get('pad_shape', images.shape[2:]))[:2] for sample in samples]
+        for (height, width), run in groupby(range(len(samples)), shapes.__getitem__):
+            indices = list(run)
+            group = [samples[index] for index in indices]
+            sizes = [sample.ori_shape[:2] if rescale else _unpadded(sample) for sample in group]
+            requests = [
+                self._request(_unpadded(sample), (height, width), size)
+                for sample, size in zip(group, sizes, strict=True)
+            ]
+            with autocast_only(_networks(self), images.device):
+                found = self.find_instances(images[indices, :, :height, :width], requests)
+            for sample, instances, size in zip(group, found, sizes, strict=True):
+                sample.pred_instances = self._finish(instances, size)
+        return samples
+
+    def find_instances(self, images: Tensor, samples: list[DetDataSample]) -> list[InstanceData]:
+        """Instances at each sample's `ori_shape`, for images that share one padded size."""
+        return [sample.pred_instances for sample in super().predict(images, samples, rescale=True)]
+
+    def _request(
+        self, unpadded: Sequence[int], padded: Sequence[int], wanted: Sequence[int]
+    ) -> DetDataSample:
+        shrink = min(math.sqrt(self.max_mask_pixels / math.prod(wanted)), 1)
+        height, width = (math.ceil(side * shrink) for side in wanted)
+        return DetDataSample(
+            metainfo=dict(
+                img_shape=unpadded,
+                pad_shape=padded,
+                batch_input_shape=padded,
+                ori_shape=(height, width),
+                scale_factor=(unpadded[1] / width, unpadded[0] / height),
+            )
+        )
+
+    def _finish(self, found: InstanceData, size: Sequence[int]) -> InstanceData:
+        """Boolean masks of `size`, boxes inside the image, and nothing internal to the head."""
+        masks = found.masks.bool()
+        boxes = found.bboxes if self.predicts_boxes else mask_boxes(masks)
+        extent, found_extent = (boxes.new_tensor(s[::-1] * 2) for s in (size, masks.shape[1:]))
+        return InstanceData(
+            scores=found.scores,
+            labels=found.labels.long(),
+            masks=masks if masks.shape[1:] == tuple(size) else _enlarge(masks, size),
+            bboxes=(boxes * (extent / found_extent)).clamp(min=0).minimum(extent),
+        )
+
+
+class SafeQueryDetector(SafeDetector):
+    """For a `panoptic_head` that gives each layer's class logits and stride-4 mask logits.
+
+    Masks are selected before they are upsampled, and there may be any number of queries.
+    """
+
+    max_mask_pixels = math.inf
+
+    def find_instances(self, images: Tensor, samples: list[DetDataSample]) -> list[InstanceData]:
+        class_logits, mask_logits = self._forward(images, samples)
+        limit = self.test_cfg.get('max_per_image', 100)
+        return [
+            to_instances(classes, masks, sample.img_shape, sample.ori_shape, limit)
+            for classes, masks, sample in zip(
+                class_logits[-1], mask_logits[-1], samples, strict=True
+            )
+        ]
+
+
+def _networks(parent: nn.Module) -> Iterator[nn.Module]:
+    """The backbone, neck and heads, whose `forward` holds layers and no box arithmetic."""
+    for name, child in parent.named_children():
+        if isinstance(child, BaseRoIHead):
+            yield from _networks(child)
+        elif name.endswith(('backbone', 'neck', 'head')):
+            yield from child if isinstance(child, nn.ModuleList) else [child]
+
+
+def _unpadded(sample: DetDataSample) -> tuple[int, int]:
+    """The input's size without padding. `Pad` in a pipeline counts its own into `img_shape`."""
+    if 'scale_factor' not in sample:
+        return sample.ori_shape[:2]
+    (height, width), (x_scale, y_scale) = sample.ori_shape[:2], sample.scale_factor[:2]
+    return round(height * y_scale), round(width * x_scale)
+
+
+def _enlarge(masks: Tensor, size: Sequence[int]) -> Tensor:
+    enlarged = masks.new_empty((len(masks), *size))
+    for mask, target in zip(masks, enlarged, strict=True):
+        soft = F.interpolate(mask[None, None].float(), tuple(size), mode='bilinear')
+        torch.gt(soft[0, 0], 0.5, out=target)
+    return enlarged
+
+
+def _freeze_stem(backbone: TimmBackbone) -> None:
+    first_stage = backbone.model.feature_info[backbone.out_indices[0]]['module']
+    names, parameters = zip(*backbone.model.named_parameters(), strict=True)
+    last = max(index for index, name in enumerate(names) if name.startswith(f'{first_stage}.'))
+    for parameter in parameters[: last + 1]:
+        parameter.requires_grad_(False)

@@ -1,0 +1,50 @@
+"""Mixed precision for models that were written for float32."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def compute_type(device: torch.device) -> torch.dtype:
+    """The type in which the surrounding autocast, if any, multiplies matrices."""
+    probe = torch.empty(0, 0, device=device)
+    return (probe @ probe).dtype
+
+
+def float32_output(module: nn.Module, inputs: Any, output: Any) -> Any:
+    """A forward hook that widens a tensor, or nested lists and tuples of them."""
+    if isinstance(output, Tensor):
+        return output.float()
+    if type(output) in (list, tuple):
+        return type(output)(float32_output(module, inputs, item) for item in output)
+    return output
+
+
+@contextmanager
+def autocast_only(networks: Iterable[nn.Module], device: torch.device) -> Iterator[None]:
+    """Confine the surrounding autocast to the forward pass of `networks`, which return float32.
+
+    MMDetection gives anchors, boxes and RoIs the type of the features. In bf16 a coordinate above
+    512 is a multiple of 4, and in fp16 a mask's area overflows.
+    """
+    dtype = compute_type(device)
+    if dtype == torch.float32:
+        yield
+        return
+    narrow = torch.autocast(device.type, dtype)
+
+    def enter(module: nn.Module, inputs: Any) -> None:
+        narrow.__enter__()
+
+    def leave(module: nn.Module, inputs: Any, output: Any) -> Any:
+        narrow.__exit__(None, None, None)
+        return float32_output(module, inputs, output)
+
+    with ExitStack() as hooks, torch.autocast(device.type, enabled=False):
+        for network in networks:
+            hooks.enter_context(network.register_forward_pre_hook(enter))
+            hooks.enter_context(network.register_forward_hook(leave, always_call=True))
+        yield
