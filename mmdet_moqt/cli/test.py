@@ -1,12 +1,14 @@
 import argparse
 
-from mmdet.engine.hooks.utils import trigger_visualization_hook
 from mmdet.evaluation import DumpDetResults
 
+from ..apis.show_hook import ShowPredictionsHook
 from ..engine import MoQTRunner, load_checkpoint
 from ..engine.checkpoint import class_names
 from ..engine.results import score_results_file
+from ..engine.tta import with_tta
 from ..errors import UserError
+from .model_options import add_tta_options, tta_scales
 from .run_options import add_run_options, config_from
 
 
@@ -20,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--show', action='store_true', help='show each prediction in a window')
     parser.add_argument('--show-dir', metavar='DIR', help='draw each prediction into this folder')
     parser.add_argument('--wait-time', type=float, default=2, help='seconds that --show waits')
+    add_tta_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -30,11 +33,15 @@ def run(args: argparse.Namespace) -> None:
         return
     if args.out and not args.out.endswith(('.pkl', '.pickle')):
         raise UserError('--out must end in .pkl or .pickle.')
-    cfg = config_from(args, class_names(load_checkpoint(args.checkpoint)))
+    meta = load_checkpoint(args.checkpoint)['meta']
+    cfg = config_from(args, class_names({'meta': meta}))
     cfg.load_from = args.checkpoint
-    if args.show or args.show_dir:
-        cfg = trigger_visualization_hook(cfg, args)
+    if scales := tta_scales(args):
+        cfg = with_tta(cfg, scales)
     runner = MoQTRunner.from_cfg(cfg, training=False)
+    if args.show or args.show_dir:
+        wait_time = args.wait_time if args.show else None
+        runner.register_hook(ShowPredictionsHook(args.show_dir, wait_time, meta.get('score_thr')))
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
     runner.test()

@@ -11,11 +11,13 @@ from .progress import ProgressHook
 from .runner import MoQTRunner
 from .schedule import FractionalLR
 from .train_loop import ResumableTrainLoop
+from .tta import InstanceTTA
 
 __all__ = [
     'AtomicCheckpointHook',
     'FractionalLR',
     'GuardedOptimWrapper',
+    'InstanceTTA',
     'MoQTRunner',
     'PrecisionTestLoop',
     'PrecisionValLoop',

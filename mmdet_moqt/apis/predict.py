@@ -1,0 +1,196 @@
+"""Segment images, folders and videos into a folder of results."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.structures import InstanceData
+from tqdm import tqdm
+
+from ..data.images import ImageError, read_image
+from ..engine.files import replacing
+from ..errors import UserError
+from . import outputs
+from .base import Predictor
+from .predictor import load_predictor
+from .sources import Source, find_sources, is_inside
+from .streams import batches, map_ahead
+from .video import Video, VideoWriter
+
+
+@dataclass
+class PredictionSummary:
+    """What `predict_files` did. `images` counts a video's frames too."""
+
+    score_thr: float
+    images: int = 0
+    instances: int = 0
+    problems: list[str] = field(default_factory=list)
+    interrupted: bool = False
+
+
+@dataclass
+class _Frame:
+    """An image, or one frame of a video, on its way from the reader to the writer."""
+
+    source: Source
+    number: int | None = None
+    rate: float = 0.0
+    image: Any = None
+    prepared: Any = None
+    instances: Any = None
+    problem: str | None = None
+
+
+def predict_files(
+    weights: str | Path | Predictor,
+    inputs: str | Path | Iterable[str | Path],
+    out_dir: str | Path,
+    score_thr: float | None = None,
+    cutouts: bool = False,
+    batch_size: int = 1,
+    **model_options: Any,
+) -> PredictionSummary:
+    """Write `overlays/`, `instances/`, `predictions.json` and, if asked, `cutouts/`.
+
+    A file that cannot be read is reported and passed over. On Ctrl-C, what is done is kept.
+
+    Args:
+        weights: A checkpoint, an ONNX file or a loaded predictor.
+        inputs: Images, videos, folders and globs.
+        score_thr: By default the checkpoint's own.
+        **model_options: For `load_predictor`.
+    """
+    if score_thr is not None and not 0 <= score_thr <= 1:
+        raise UserError(f'The score threshold must lie between 0 and 1, not {score_thr}.')
+    out_dir = Path(out_dir)
+    folders = [out_dir / name for name in outputs.FOLDERS if cutouts or name != 'cutouts']
+    inputs = [inputs] if isinstance(inputs, str | Path) else inputs
+    sources, problems = find_sources(inputs, skip=outputs.own_folders(out_dir))
+    if not sources:
+        raise UserError('\n'.join(problems) or 'There are no inputs.')
+    existing = [folder for folder in folders if folder.exists()]
+    if at_risk := next((source for source in sources if is_inside(source.path, existing)), None):
+        raise UserError(f'The input {at_risk.path} could be overwritten. Choose another --out-dir.')
+    model = weights if isinstance(weights, Predictor) else load_predictor(weights, **model_options)
+    outputs.claim_folders(folders)
+
+    summary = PredictionSummary(model.score_thr if score_thr is None else score_thr)
+    with (
+        replacing(out_dir / 'predictions.json') as scratch,
+        open(scratch, 'w', encoding='utf-8') as file,
+        tqdm(total=len(sources), unit='image', dynamic_ncols=True, disable=None) as bar,
+    ):
+        # A GPU outruns one reader and one writer; on a CPU more would only hold more memory.
+        ahead = 4 if getattr(model, 'device', torch.device('cpu')).type != 'cpu' else 1
+        frames = map_ahead(partial(_read, model), _frames(sources, bar), ahead * max(batch_size, 1))
+        frames = _segmented(model, batches(frames, batch_size), summary.score_thr)
+        written = map_ahead(partial(_write, model, out_dir, cutouts), frames, ahead)
+        file.write('[')
+        try:
+            for problem in problems:
+                _report(problem, summary)
+            with closing(_with_videos(written, out_dir)) as results:
+                for frame, records in results:
+                    if frame.problem:
+                        _report(frame.problem, summary)
+                    else:
+                        file.write(_json_lines(frame, records, summary))
+                    bar.update()
+        except KeyboardInterrupt:
+            summary.interrupted = True
+        file.write('\n]\n')
+    return summary
+
+
+def _frames(sources: Sequence[Source], bar: tqdm) -> Iterator[_Frame]:
+    for source in sources:
+        if not source.is_video:
+            yield _Frame(source)
+            continue
+        video = Video(source.path)
+        bar.total += max(video.count - 1, 0)
+        try:
+            for number, image in enumerate(video):
+                yield _Frame(source, number, video.rate, image)
+        except ImageError as error:
+            yield _Frame(source, problem=str(error))
+
+
+def _read(model: Predictor, frame: _Frame) -> _Frame:
+    if not frame.problem:
+        try:
+            frame.image = read_image(frame.source.path) if frame.image is None else frame.image
+            frame.prepared = model.prepare(frame.image)
+        except ImageError as error:
+            frame.problem = str(error)
+    return frame
+
+
+def _segmented(
+    model: Predictor, frames: Iterable[list[_Frame]], score_thr: float
+) -> Iterator[_Frame]:
+    for batch in frames:
+        found = iter(model.run([f.prepared for f in batch if not f.problem], score_thr))
+        for frame in batch:
+            frame.instances, frame.prepared = None if frame.problem else next(found), None
+            yield frame
+
+
+def _write(
+    model: Predictor, out_dir: Path, cutouts: bool, frame: _Frame
+) -> tuple[_Frame, list[dict]]:
+    """Write a frame's own files. Its `image` becomes the overlay."""
+    if frame.problem:
+        return frame, []
+    instances: InstanceData = frame.instances
+    masks, stem = instances.masks.numpy(), frame.source.stem
+    stem = stem if frame.number is None else f'{stem}.frames/{frame.number:06d}'
+    outputs.write_picture(out_dir / 'instances' / f'{stem}.png', outputs.instance_ids(masks))
+    if cutouts:
+        outputs.write_cutouts(out_dir / 'cutouts' / stem, frame.image, masks)
+    frame.image, frame.instances = model.draw(frame.image, instances), None
+    if frame.number is None:
+        outputs.write_picture(out_dir / 'overlays' / f'{stem}.jpg', frame.image)
+        frame.image = None
+    return frame, outputs.coco_records(instances, model.classes)
+
+
+def _with_videos(results: Iterable[tuple[_Frame, list[dict]]], out_dir: Path) -> Any:
+    """Pass results on, adding each video frame's overlay to its video, in order."""
+    writer = None
+    try:
+        for frame, records in results:
+            if writer and not frame.number:
+                writer.close()
+                writer = None
+            if frame.number == 0:
+                path = outputs.fresh_path(out_dir.absolute() / f'overlays/{frame.source.stem}.mp4')
+                writer = VideoWriter(path, frame.rate, frame.image.shape)
+            if writer:
+                writer.write(frame.image)
+            yield frame, records
+    finally:
+        if writer:
+            writer.close()
+
+
+def _json_lines(frame: _Frame, records: list[dict], summary: PredictionSummary) -> str:
+    summary.images += 1
+    image: dict[str, Any] = {'image_id': summary.images, 'file_name': frame.source.name}
+    if frame.number is not None:
+        image['frame'] = frame.number
+    lines = ''.join(f',\n{json.dumps(image | record)}' for record in records)
+    is_first, summary.instances = not summary.instances, summary.instances + len(records)
+    return lines[1:] if is_first else lines
+
+
+def _report(problem: str, summary: PredictionSummary) -> None:
+    summary.problems.append(problem)
+    tqdm.write(f'error: {problem}', sys.stderr)

@@ -1,0 +1,183 @@
+"""Loading a model to predict with, and running it in PyTorch."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmdet.registry import TRANSFORMS
+from mmengine.config import Config
+from mmengine.dataset import Compose, pseudo_collate
+from mmengine.device import get_device
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import init_default_scope
+from mmengine.structures import InstanceData
+
+from ..data.configure import is_type
+from ..engine import autocast, load_checkpoint, load_config, load_model, resolve_precision
+from ..engine.checkpoint import class_names
+from ..engine.tta import SCALES, InstanceTTA, augmented_pipeline
+from ..engine.weights import load_weights
+from ..errors import UserError
+from ..models import MoQT
+from ..models.postprocess import mask_boxes
+from ..registry import MODELS
+from ..upstream.closed_registries import closed_registries
+from .base import Predictor
+from .onnx_predictor import OnnxPredictor
+
+_LEAST_SIDE = 1.6  # Rounds to two pixels. MMDetection cannot pack a mirrored single column.
+_LOADERS = ('LoadImageFromFile', 'LoadUprightImage', 'LoadAnnotations', 'LoadRleAnnotations')
+
+
+def load_predictor(
+    weights: str | Path,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+    tta: bool | Sequence[float] = False,
+    config: str | Path | Config | None = None,
+    backend: str | None = None,
+) -> Predictor:
+    """Load a `.pth`, `.safetensors` or `.onnx` file.
+
+    Args:
+        device: By default a GPU if there is one.
+        precision: 'auto', 'fp32', 'bf16' or 'fp16'; by default the config's, as in testing.
+        tta: Whether to merge flipped and rescaled views, or the scales to use.
+        config: Needed only for a checkpoint that other tools wrote.
+        backend: What runs an ONNX file: 'onnxruntime' or 'openvino'.
+    """
+    if Path(weights).suffix.lower() != '.onnx':
+        if backend:
+            raise UserError(f'{backend} runs ONNX files. Make one with tools/export.py.')
+        return TorchPredictor(weights, device, precision, tta, config)
+    if tta or config is not None:
+        raise UserError('An ONNX file is fixed: use the checkpoint for TTA or with a config.')
+    return OnnxPredictor(weights, backend or 'onnxruntime', str(device or 'cpu'), precision)
+
+
+class TorchPredictor(Predictor):
+    """Any MMDetection model that predicts masks, with its own test pipeline."""
+
+    def __init__(
+        self,
+        weights: str | Path,
+        device: str | torch.device | None = None,
+        precision: str | None = None,
+        tta: bool | Sequence[float] = False,
+        config: str | Path | Config | None = None,
+    ) -> None:
+        self.device = _usable_device(device)
+        self.model: Any
+        if config is None:
+            self.model, self.cfg, meta = load_model(weights, self.device)
+        else:
+            self.model, self.cfg, meta = _load_with_config(weights, config, self.device)
+        classes = class_names({'meta': meta})
+        if not classes:
+            raise UserError(f'{weights} does not name its classes.')
+        super().__init__(classes, meta.get('score_thr'))
+        self.precision = resolve_precision(precision or self.cfg.get('precision'), self.device)
+
+        self.steps = steps = steps_after_loading(self.cfg)
+        scales = SCALES if tta is True else tuple(tta or ())
+        self._tta = InstanceTTA(self.model) if scales else None
+        sides = [np.max(s['scale']) for s in steps if is_type(s, 'Resize') and s.get('scale')]
+        self._longest_side = min(sides, default=np.inf) * min(scales, default=1)
+        with closed_registries():
+            try:
+                steps = augmented_pipeline(steps, scales) if scales else steps
+                self._pipeline = Compose([TRANSFORMS.build(step) for step in steps])
+            except (KeyError, TypeError) as error:
+                raise UserError(f'Cannot build the test pipeline of {weights}: {error}') from error
+
+    def prepare(self, image: np.ndarray) -> tuple[dict, tuple[int, int]]:
+        size = image.shape[:2]
+        # Resizing would leave a very thin image no pixels across, so it is stretched first.
+        across = min(size) * self._longest_side / max(size)
+        if across < _LEAST_SIDE:
+            image = image.repeat(int(np.ceil(_LEAST_SIDE / across)), axis=int(np.argmin(size)))
+        shapes = dict.fromkeys(('img_shape', 'ori_shape'), image.shape[:2])
+        return self._pipeline({'img': image, 'img_path': None, 'img_id': 0, **shapes}), size
+
+    @torch.no_grad()
+    def run(self, batch: Sequence[Any], score_thr: float = 0.0) -> list[InstanceData]:
+        # Padding changes what a network computes, so only inputs of one size share a pass.
+        by_size = defaultdict(list)
+        for index, (data, _) in enumerate(batch):
+            views = data['inputs'] if self._tta else [data['inputs']]
+            by_size[tuple(view.shape for view in views)].append(index)
+        results = {}
+        for indices in by_size.values():
+            samples = self._test_step(pseudo_collate([batch[i][0] for i in indices]), score_thr)
+            for index, sample in zip(indices, samples, strict=True):
+                results[index] = _tidy(sample.pred_instances, batch[index][1], score_thr)
+        return [results[index] for index in range(len(batch))]
+
+    def _test_step(self, data: dict, score_thr: float) -> list:
+        with autocast(self.precision, self.device):
+            if self._tta or not isinstance(self.model, MoQT):
+                return (self._tta or self.model).test_step(data)
+            # MoQT can drop instances before it upsamples their masks.
+            own = self.model.test_cfg.get('score_thr', 0.0)
+            self.model.test_cfg.score_thr = max(own, score_thr)
+            try:
+                return self.model.test_step(data)
+            finally:
+                self.model.test_cfg.score_thr = own
+
+
+def steps_after_loading(cfg: Config) -> list[dict]:
+    """The test pipeline without the steps that read files."""
+    spare = (cfg.get('unused_test') or {}).get('dataloader')
+    dataset = cfg.get('test_dataloader') or cfg.get('val_dataloader') or spare
+    while isinstance(dataset, Mapping) and not dataset.get('pipeline'):
+        dataset = dataset.get('dataset') or next(iter(dataset.get('datasets', ())), None)
+    if not isinstance(dataset, Mapping):
+        raise UserError('The config has no test pipeline, which says how to resize images.')
+    return [step for step in dataset['pipeline'] if not any(is_type(step, n) for n in _LOADERS)]
+
+
+def _usable_device(name: str | torch.device | None) -> torch.device:
+    try:
+        device = torch.device(name or get_device())
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        reason = str(error).partition('\n')[0].partition('. ')[0]
+        raise UserError(f'Cannot use the device {name}: {reason}.') from error
+    return device
+
+
+def _load_with_config(
+    weights: str | Path, config: str | Path | Config, device: torch.device
+) -> tuple[torch.nn.Module, Config, dict[str, Any]]:
+    cfg = config if isinstance(config, Config) else load_config(config)
+    checkpoint = load_checkpoint(weights)
+    init_default_scope('mmdet')
+    model = revert_sync_batchnorm(MODELS.build(cfg.model))
+    load_weights(model, checkpoint, str(weights))
+    return model.to(device).eval(), cfg, checkpoint['meta']
+
+
+def _tidy(found: InstanceData, size: tuple[int, int], score_thr: float) -> InstanceData:
+    """What any model returns, in the one form that `Predictor.run` promises."""
+    if 'masks' not in found:
+        raise UserError('This model predicts no masks.')
+    scores, order = found.scores.float().sort(descending=True, stable=True)
+    order = order[scores >= score_thr]
+    masks = found.masks.bool()
+    if order.tolist() != list(range(len(masks))):
+        masks = masks[order]
+    boxes = found.bboxes[order].float() if 'bboxes' in found else None
+    if masks.shape[1:] != size:
+        rows, columns = (
+            ((torch.arange(side) + 0.5) * have / side).long()
+            for side, have in zip(size, masks.shape[1:], strict=True)
+        )
+        masks, boxes = masks[:, rows][:, :, columns], None
+    if boxes is None or not boxes.any():  # Models such as SOLO give zeros.
+        boxes = mask_boxes(masks)
+    labels = found.labels[order].long()
+    return InstanceData(scores=scores[: len(order)], labels=labels, bboxes=boxes, masks=masks).cpu()

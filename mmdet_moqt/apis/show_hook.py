@@ -1,0 +1,51 @@
+"""`--show` and `--show-dir` of the test command."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmcv import imshow
+from mmengine.hooks import Hook
+
+from ..data.images import read_image
+from ..errors import UserError
+from ..reports.overlay import draw_instances
+from .base import DEFAULT_SCORE_THR
+from .outputs import write_picture
+from .sources import is_inside, unique_stems
+
+
+class ShowPredictionsHook(Hook):
+    """Draw each test image's instances, in a window or into `folder`.
+
+    MMDetection's hook nests its folder deeper at every batch, lets images of one name overwrite
+    each other, and reads them otherwise than the model did.
+    """
+
+    def __init__(self, folder: str | None, wait_time: float | None, score_thr: float | None):
+        self.folder, self.wait_time = folder, wait_time
+        self.score_thr = DEFAULT_SCORE_THR if score_thr is None else score_thr
+
+    def before_test(self, runner: Any) -> None:
+        dataset = runner.test_dataloader.dataset
+        paths = [dataset.get_data_info(index)['img_path'] for index in range(len(dataset))]
+        if self.folder and any(is_inside(path, [Path(self.folder)]) for path in paths):
+            raise UserError(f'{self.folder} holds test images. Choose another --show-dir.')
+        root = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
+        stems = unique_stems(os.path.relpath(path, root) for path in paths)
+        self._stems = dict(zip(paths, stems, strict=True))
+        self._classes = dataset.metainfo['classes']
+
+    def after_test_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Sequence = ()
+    ) -> None:
+        for sample in outputs:
+            found = sample.pred_instances
+            found = found[found.scores >= self.score_thr].cpu().numpy()
+            image = read_image(sample.img_path)
+            overlay = draw_instances(image, found.masks, found.labels, found.scores, self._classes)
+            if self.folder:
+                write_picture(Path(self.folder, f'{self._stems[sample.img_path]}.jpg'), overlay)
+            if self.wait_time is not None:
+                imshow(overlay, 'predictions', round(1000 * self.wait_time))

@@ -1,0 +1,32 @@
+"""Streams that keep the model busy while memory stays flat."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+from ..errors import UserError
+
+T = TypeVar('T')
+R = TypeVar('R')
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
+    """`map` on other threads, at most `ahead` items in front of the consumer."""
+    with ThreadPoolExecutor(ahead) as threads:
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(threads.submit(function, item))
+            del item  # It may be a large image.
+            while running and (len(running) > ahead or running[0].done()):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    if size < 1:
+        raise UserError(f'The batch size must be at least 1, not {size}.')
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
