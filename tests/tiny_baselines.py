@@ -16,7 +16,15 @@ SAFE_METHODS = [method for method in METHODS if method != 'mask2former-stock']
 TINY_BACKBONE = dict(
     model_name='resnet18', pretrained=False, layers=(1, 1, 1, 1), channels=(8, 16, 16, 16)
 )
-_LIMITS = dict(num_layers=3, num_convs=1, stacked_convs=2, num_queries=10, num_proposals=10)
+_LIMITS = dict(
+    num_layers=3,
+    num_encoder_layers=2,
+    num_decoder_layers=1,
+    num_convs=1,
+    stacked_convs=2,
+    num_queries=10,
+    num_proposals=10,
+)
 
 
 @cache
@@ -34,7 +42,7 @@ def small_config(method, size=64, backbone=TINY_BACKBONE, **scaling):
     for part in model_parts(cfg.model):
         part.update({key: min(part[key], most) for key, most in _LIMITS.items() if key in part})
     if 'amplitude_backbone' in cfg.model and backbone is TINY_BACKBONE:
-        cfg.model.amplitude_backbone = TINY_BACKBONE
+        cfg.model.amplitude_backbone.update(TINY_BACKBONE)
     return cfg
 
 

@@ -105,7 +105,7 @@ class SafeDetector(BaseDetector):
 
 
 class SafeQueryDetector(SafeDetector):
-    """For a `panoptic_head` that gives each layer's class logits and stride-4 mask logits.
+    """For a model whose `_forward` gives each layer's class logits and stride-4 mask logits.
 
     Masks are selected before they are upsampled, and there may be any number of queries.
     """
