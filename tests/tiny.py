@@ -37,12 +37,12 @@ def tiny_model(options=None):
     return MODELS.build(tiny_model_config(options))
 
 
-def scenes(count, size=64, num_classes=1, seed=0, empty=()):
+def scenes(count, size=64, num_classes=1, seed=0, empty=(), instances=None):
     """A batch as the loader gives it. Images whose index is in `empty` have no instances."""
     rng = np.random.default_rng(seed)
     batch = {'inputs': [], 'data_samples': []}
     for index in range(count):
-        image, masks, labels = draw_scene(rng, size, num_classes)
+        image, masks, labels = draw_scene(rng, size, num_classes, instances)
         keep = slice(0 if index in empty else None)
         shape = image.shape[:2]
         sample = DetDataSample(metainfo=dict(img_shape=shape, ori_shape=shape, scale_factor=(1, 1)))

@@ -10,6 +10,7 @@ from pycocotools import mask as coco_mask
 
 CLASS_NAMES = ('blob', 'star')
 _MIN_VISIBLE_SHARE = 0.7
+_TRIES = 20
 
 
 def _grain(rng: np.random.Generator, shape: tuple[int, int], angle: float) -> np.ndarray:
@@ -36,15 +37,25 @@ def _silhouette(
 
 
 def draw_scene(
-    rng: np.random.Generator, size: int, num_classes: int = 1
+    rng: np.random.Generator,
+    size: int | tuple[int, int],
+    num_classes: int = 1,
+    instances: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray, list[int]]:
-    """Draw one to four shapes, about half of them touching the one before.
+    """Draw shapes, about half of them touching the one before.
+
+    Args:
+        size: The width and height, or else the longer side of an image of random proportions.
+        instances: How many shapes; by default one to four.
 
     Returns:
-        An (H, W, 3) RGB image whose longer side is `size`, its (N, H, W) masks and N labels.
+        An (H, W, 3) RGB image, its (N, H, W) masks and N labels.
     """
-    short_side = round(size * rng.uniform(0.75, 1))
-    shape = (short_side, size) if rng.random() < 0.7 else (size, short_side)
+    if isinstance(size, int):
+        short_side = round(size * rng.uniform(0.75, 1))
+        shape = (short_side, size) if rng.random() < 0.7 else (size, short_side)
+    else:
+        short_side, shape = min(size), (size[1], size[0])
     extent = np.array(shape[::-1])
     colour, contrast = rng.uniform(70, 170, 3), rng.uniform(16, 26, 3)
     ground_angle = rng.uniform(0, np.pi)
@@ -54,8 +65,11 @@ def draw_scene(
     labels: list[int] = []
     taken = np.zeros(shape, bool)
     centre, radius = extent / 2, 0.0
-    for _ in range(rng.integers(1, 5)):
-        previous_radius, radius = radius, short_side * rng.uniform(0.12, 0.22)
+    scale = short_side * min(1, 2 / np.sqrt(instances or 1))  # Many shapes must still fit.
+    for _ in range(_TRIES * instances if instances else rng.integers(1, 5)):
+        if len(masks) == instances:
+            break
+        previous_radius, radius = radius, scale * rng.uniform(0.12, 0.22)
         if masks and rng.random() < 0.5:
             heading = rng.uniform(0, 2 * np.pi)
             step = 0.85 * (previous_radius + radius) * np.array([np.cos(heading), np.sin(heading)])
@@ -76,7 +90,12 @@ def draw_scene(
 
 
 def write_synthetic_set(
-    root: str | Path, splits: dict[str, int], size: int = 160, num_classes: int = 1, seed: int = 0
+    root: str | Path,
+    splits: dict[str, int],
+    size: int | tuple[int, int] = 160,
+    num_classes: int = 1,
+    seed: int = 0,
+    instances: int | None = None,
 ) -> Path:
     """Write `<split>.json` and `<split>/images/` for each split name and image count."""
     root = Path(root)
@@ -88,7 +107,7 @@ def write_synthetic_set(
         images: list[dict] = []
         annotations: list[dict] = []
         for image_id in range(1, count + 1):
-            image, masks, labels = draw_scene(rng, size, num_classes)
+            image, masks, labels = draw_scene(rng, size, num_classes, instances)
             name = f'{split}_{image_id:05d}.jpg'
             Image.fromarray(image).save(folder / name, quality=92)
             height, width = image.shape[:2]

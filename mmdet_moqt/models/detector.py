@@ -24,7 +24,9 @@ class MoQT(BaseDetector):
     The neck's channel counts default to the backbone's outputs and the head's width.
 
     Args:
-        train_cfg: `assigner`, the config of a `HungarianAssigner`.
+        train_cfg: `assigner`, the config of a `HungarianAssigner`; and `compile`, which is True
+            or `torch.compile`'s arguments to train a compiled network. That needs batches of one
+            size, and uses CUDA graphs on a GPU.
         test_cfg: `max_per_image` and `score_thr`; see `postprocess.to_instances`.
     """
 
@@ -41,7 +43,7 @@ class MoQT(BaseDetector):
         super().__init__(data_preprocessor, init_cfg)
         self.train_cfg, self.test_cfg = ConfigDict(train_cfg or {}), ConfigDict(test_cfg or {})
         self.backbone = BACKBONES.build(backbone)
-        query_head = HEADS.build({**head, **self.train_cfg})
+        query_head = HEADS.build(head, default_args={'assigner': self.train_cfg.get('assigner')})
         derived = {
             'in_channels': feature_channels(self.backbone),
             'feat_channels': query_head.embed_dims,
@@ -73,6 +75,11 @@ class MoQT(BaseDetector):
         self, images: Tensor, samples: Sequence[DetDataSample] | None = None
     ) -> QueryPredictions:
         sizes = [tuple(sample.img_shape[:2]) for sample in samples] if samples else None
+        if self.training and (options := self.train_cfg.get('compile')):
+            defaults = {'dynamic': False, 'mode': 'reduce-overhead' if images.is_cuda else None}
+            # Compiled code is cached by function, so only the first call compiles.
+            network = torch.compile(self.network, **defaults | ({} if options is True else options))
+            return network(images, sizes)
         return self.network(images, sizes)
 
     def loss(self, images: Tensor, samples: Sequence[DetDataSample]) -> dict[str, Tensor]:

@@ -40,7 +40,8 @@ class TimmBackbone(BaseModule):
 
         super().__init__()
         # `create_model` would fetch a name such as 'hf-hub:...', or read a `checkpoint_path`.
-        if not timm.is_model(model_name) or ':' in model_name or 'checkpoint_path' in model_kwargs:
+        known = {*timm.list_models(), *timm.list_models(include_tags=True)}
+        if model_name not in known or 'checkpoint_path' in model_kwargs:
             raise UserError(f'timm has no model "{model_name}": see timm.list_pretrained().')
         self.pretrained = pretrained
         self.model: Any = timm.create_model(model_name, **model_kwargs)

@@ -26,12 +26,16 @@ def compute_dtype(x: Tensor) -> torch.dtype:
 
 
 def is_traced() -> bool:
-    """Whether a compiler or an exporter is recording, and so needs ordinary ops."""
-    return torch._dynamo.is_compiling() or torch.jit.is_tracing()
+    """Whether a compiler, an exporter or a FLOP counter is watching, and needs ordinary ops."""
+    return (
+        torch._dynamo.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._len_torch_dispatch_stack() > 0
+    )
 
 
 def can_fuse(x: Tensor) -> bool:
-    if is_traced() or x.device.type != 'cpu':
+    if x.device.type != 'cpu':
         return False
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False

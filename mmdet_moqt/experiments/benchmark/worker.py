@@ -1,0 +1,91 @@
+"""One workload in a process of its own, so that its peak memory is its own."""
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import torch
+from mmengine.logging import MMLogger
+from mmengine.registry import init_default_scope
+from mmengine.runner import set_random_seed
+from torch.utils.flop_counter import FlopCounterMode
+
+from ...engine.allocator import keep_freed_memory
+from .workloads import Job, Workload
+
+
+def _peak_resident_bytes() -> int:
+    unit = 1 if sys.platform == 'darwin' else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+class Probe:
+    """Builds a workload in this process, and measures it."""
+
+    def __init__(self, task: Callable[[Job], Workload], job: Job) -> None:
+        init_default_scope('mmdet')
+        self.device = torch.device(job.settings.device)
+        self.resident_before = _peak_resident_bytes()
+        self.workload = task(job)
+
+    def seconds(self) -> float:
+        start = time.perf_counter()
+        self.workload.run()
+        if self.device.type == 'cuda':
+            torch.cuda.synchronize(self.device)
+        return time.perf_counter() - start
+
+    def costs(self) -> dict[str, int]:
+        """Images per run, peak bytes beyond the imported libraries, parameters and FLOPs."""
+        if self.device.type == 'cuda':
+            memory = torch.cuda.max_memory_allocated(self.device)
+        else:
+            memory = _peak_resident_bytes() - self.resident_before
+        with FlopCounterMode(display=False) as counter:
+            self.workload.run()
+        parameters = self.workload.model.parameters() if self.workload.model else ()
+        return {
+            'images': self.workload.images,
+            'peak_memory': memory,
+            'parameters': sum(parameter.numel() for parameter in parameters),
+            'flops': counter.get_total_flops(),
+        }
+
+
+_probe: Probe
+
+
+def _start(task: Callable[[Job], Workload], job: Job, tune_allocator: bool) -> None:
+    global _probe
+    MMLogger.get_current_instance().setLevel('ERROR')
+    set_random_seed(0)
+    torch.backends.cudnn.benchmark = True
+    if tune_allocator:
+        keep_freed_memory()
+    _probe = Probe(task, job)
+
+
+def _call(method: str) -> Any:
+    return getattr(_probe, method)()
+
+
+class Worker(ProcessPoolExecutor):
+    """A `Probe` in another process."""
+
+    def __init__(
+        self, task: Callable[[Job], Workload], job: Job, tune_allocator: bool = True
+    ) -> None:
+        context = multiprocessing.get_context('forkserver')
+        context.set_forkserver_preload([__name__, 'timm'])
+        super().__init__(max_workers=1, mp_context=context)
+        self.submit(_start, task, job, tune_allocator).result()
+
+    def seconds(self) -> float:
+        return self.submit(_call, 'seconds').result()
+
+    def costs(self) -> dict[str, int]:
+        return self.submit(_call, 'costs').result()

@@ -1,0 +1,140 @@
+"""The jobs that the benchmark times, each on synthetic images and random weights."""
+
+import copy
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from mmcv.transforms import Compose
+from mmdet.registry import DATASETS, MODELS
+from mmengine.config import Config
+from mmengine.dataset import pseudo_collate
+from mmengine.model import revert_sync_batchnorm
+from torch import nn
+
+from ...data import apply_data
+from ...engine import autocast, build_optim_wrapper
+from ...engine.precision import DTYPES
+from ...upstream.config_bases import config_dir
+
+IMAGE_COUNT = 8
+_STOCK_CONFIG = 'mask2former/mask2former_r50_8xb2-lsj-50e_coco.py'
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What every config is measured on."""
+
+    device: str = 'cpu'
+    image_size: tuple[int, int] = (1024, 768)  # Width and height of the files.
+    instances: int = 2
+    batch_size: int = 2
+    train_size: int = 512
+
+
+@dataclass(frozen=True)
+class Job:
+    """One entry of the benchmark, as its own process receives it."""
+
+    cfg: dict
+    data: Path
+    precision: str
+    settings: Settings
+    is_peer: bool = False
+
+    def config(self) -> Config:
+        return apply_data(Config(copy.deepcopy(self.cfg)), self.data)
+
+
+@dataclass(frozen=True)
+class Workload:
+    run: Callable[[], object]
+    images: int
+    model: nn.Module | None = None
+
+
+def _model(cfg: Config, device: str) -> nn.Module:
+    return revert_sync_batchnorm(MODELS.build(cfg.model)).to(device)
+
+
+def _prediction(job: Job, batch_size: int) -> Workload:
+    cfg, device = job.config(), job.settings.device
+    model = _model(cfg, device).eval().requires_grad_(False)
+    pipeline = Compose(cfg.test_dataloader.dataset.pipeline)
+    files = sorted((job.data / 'val' / 'images').iterdir())
+
+    @torch.no_grad()
+    def run() -> list[torch.Tensor]:
+        paths = itertools.islice(itertools.cycle(files), batch_size)
+        batch = pseudo_collate([pipeline({'img_path': str(path), 'img_id': 0}) for path in paths])
+        with autocast(job.precision, device):
+            return [sample.pred_instances.masks for sample in model.test_step(batch)]
+
+    return Workload(run, batch_size, model)
+
+
+def latency(job: Job) -> Workload:
+    """From one image file to masks at its original size."""
+    return _prediction(job, 1)
+
+
+def throughput(job: Job) -> Workload:
+    """The same for a batch."""
+    return _prediction(job, job.settings.batch_size)
+
+
+def training(job: Job) -> Workload:
+    """Forward pass, matching, loss, backward pass and optimiser step."""
+    cfg, settings = job.config(), job.settings
+    size = settings.train_size
+    cfg.train_dataloader.dataset.pipeline = [
+        dict(type='LoadImageFromFile'),
+        dict(type='LoadAnnotations', with_mask=True),
+        dict(type='LargeScaleJitter', size=size, ratio_range=(1, 1)),
+        dict(type='PackDetInputs'),
+    ]
+    if cfg.model.data_preprocessor.get('batch_augments'):
+        cfg.model.data_preprocessor.batch_augments = None  # They would change the size.
+    dataset = DATASETS.build(cfg.train_dataloader.dataset)
+    batch = pseudo_collate([dataset[i % len(dataset)] for i in range(settings.batch_size)])
+    model = _model(cfg, settings.device).train()
+    optimiser = build_optim_wrapper(model, cfg.optim_wrapper, job.precision)
+    return Workload(lambda: model.train_step(batch, optimiser), settings.batch_size, model)
+
+
+def loading(job: Job) -> Workload:
+    """Reading and augmenting training samples in one process. The peer uses MMDetection's own."""
+    cfg = job.config().train_dataloader.dataset
+    if job.is_peer:
+        cfg = dict(
+            type='CocoDataset',
+            ann_file=str(job.data / 'train.json'),
+            data_prefix=dict(img=str(job.data / 'train' / 'images')),
+            metainfo=cfg.metainfo,
+            pipeline=Config.fromfile(config_dir('mmdet') / _STOCK_CONFIG).train_pipeline,
+        )
+    dataset = DATASETS.build(cfg)
+    indices = list(range(len(dataset))) * 5
+
+    def run() -> None:
+        for index in indices:
+            dataset[index]
+
+    return Workload(run, len(indices))
+
+
+def convolution(job: Job) -> Workload:
+    """A large 3×3 convolution: about the best rate that a network can reach on this machine."""
+    device, dtype = job.settings.device, DTYPES[job.precision]
+    shape = (1, 256, 96, 128) if device == 'cpu' else (16, 256, 128, 128)
+    x, weight = (
+        torch.randn(size, device=device).to(dtype, memory_format=torch.channels_last)
+        for size in (shape, (256, 256, 3, 3))
+    )
+    return Workload(lambda: [F.conv2d(x, weight, padding=1).shape for _ in range(4)], 1)
+
+
+TASKS = {task.__name__: task for task in (latency, throughput, training, loading)}

@@ -1,0 +1,123 @@
+import copy
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from mmdet_moqt.errors import UserError
+from mmdet_moqt.models import TimmBackbone
+
+SMALL = dict(layers=(2, 1, 1, 1), channels=(8, 8, 16, 16))
+
+
+def backbone_with_statistics(name, **kwargs):
+    backbone = TimmBackbone(name, pretrained=False, **SMALL, **kwargs)
+    for norm in backbone._batch_norms():
+        for tensor in (norm.weight, norm.running_var):
+            tensor.data.uniform_(0.5, 1.5)
+        for tensor in (norm.bias, norm.running_mean):
+            tensor.data.normal_(std=0.2)
+    return backbone
+
+
+def plain(backbone, images):
+    return backbone.model.forward_intermediates(
+        images, indices=[1, 2, 3, 4], intermediates_only=True
+    )
+
+
+@pytest.mark.parametrize('name', ['resnet18', 'resnet50'])
+@pytest.mark.parametrize('with_cp', [False, True])
+def test_folding_gives_timms_values_and_gradients(name, with_cp):
+    backbone, images = backbone_with_statistics(name, with_cp=with_cp), torch.randn(2, 3, 64, 32)
+    assert backbone.folded
+    weights = [p for p in backbone.parameters() if p.requires_grad]
+    results = []
+    for maps in (backbone(images), plain(backbone, images)):
+        loss = sum(x.square().mean() for x in maps)
+        results.append([*maps, *torch.autograd.grad(loss, weights)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize('name', ['resnet18', 'resnet50'])
+@torch.no_grad()
+def test_fused_prediction_gives_timms_values_at_each_size_and_precision(name):
+    backbone = backbone_with_statistics(name).eval()
+    for shape in [(1, 3, 64, 96), (3, 3, 32, 32)]:
+        images = torch.randn(shape)
+        expected = plain(backbone, images)
+        torch.testing.assert_close(list(backbone(images)), expected, atol=1e-4, rtol=1e-3)
+        with torch.autocast('cpu', torch.bfloat16):
+            for rough, exact in zip(backbone(images), expected, strict=True):
+                assert rough.dtype == torch.bfloat16
+                assert (rough - exact).norm() < 0.03 * exact.norm()
+
+
+@torch.no_grad()
+def test_kept_weights_follow_loading_ema_swaps_and_copies():
+    backbone, images = backbone_with_statistics('resnet18').eval(), torch.randn(1, 3, 32, 32)
+
+    def assert_current(model):
+        torch.testing.assert_close(list(model(images)), plain(model, images), atol=1e-4, rtol=1e-3)
+
+    assert_current(backbone)
+    backbone.load_state_dict(backbone_with_statistics('resnet18').state_dict())
+    assert_current(backbone)
+    backbone.model.conv1.weight.data.mul_(2)
+    assert_current(backbone.eval())
+    twin = copy.deepcopy(backbone)
+    twin.model.conv1.weight.mul_(2)
+    assert_current(twin)
+
+
+def test_resnets_with_other_layers_are_not_folded():
+    backbone = TimmBackbone('seresnet18', pretrained=False, **SMALL)
+    assert backbone.folded is None
+    assert [x.shape[-1] for x in backbone(torch.randn(1, 3, 64, 64))] == [16, 8, 4, 2]
+
+
+@pytest.mark.parametrize('suffix', ['pth', 'safetensors'])
+def test_weights_come_from_a_named_file(tmp_path, suffix):
+    weights, file = timm.create_model('resnet18', **SMALL).state_dict(), tmp_path / f'w.{suffix}'
+    (torch.save if suffix == 'pth' else save_file)(weights, file)
+    backbone = TimmBackbone('resnet18', pretrained=str(file), **SMALL)
+    backbone.init_weights()
+    assert all(torch.equal(x, weights[key]) for key, x in backbone.model.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    ('fault', 'message'),
+    [
+        ('absent', 'do not exist'),
+        ('truncated', 'Cannot load'),
+        ('partial', 'tensors are missing'),
+        ('wider', 'size mismatch'),
+    ],
+)
+def test_weights_that_fail_to_load_are_an_error(tmp_path, fault, message):
+    sizes = {**SMALL, 'channels': (8, 8, 16, 32)} if fault == 'wider' else SMALL
+    weights, file = timm.create_model('resnet18', **sizes).state_dict(), tmp_path / 'w.pth'
+    if fault == 'partial':
+        del weights['layer3.0.conv1.weight']
+    if fault != 'absent':
+        torch.save(weights, file)
+    if fault == 'truncated':
+        file.write_bytes(file.read_bytes()[:1000])
+    with pytest.raises(UserError, match=message):
+        TimmBackbone('resnet18', pretrained=str(file), **SMALL).init_weights()
+
+
+def test_a_failed_download_is_an_error(monkeypatch):
+    def offline(*args, **kwargs):
+        raise ConnectionError('no route')
+
+    monkeypatch.setattr('timm.models._builder.load_state_dict_from_hf', offline)
+    with pytest.raises(UserError, match=r'timm/resnet18\.a1_in1k.*no route'):
+        TimmBackbone('resnet18.a1_in1k', **SMALL).init_weights()
+
+
+@pytest.mark.parametrize('name', ['resnet51x', 'resnet18.no_such_tag', 'hf-hub:timm/resnet18'])
+def test_unknown_names_are_refused(name):
+    with pytest.raises(UserError, match='timm has no model'):
+        TimmBackbone(name)
