@@ -14,6 +14,8 @@ COMMANDS = {
     'predict': 'Segment images, folders and videos.',
     'prepare_data': 'Turn mask files into a COCO file.',
     'check_data': 'Report on a data set.',
+    'sweep': 'Train a grid over config keys.',
+    'compare': 'Train and score several configs on the same data.',
     'benchmark': 'Measure speed, memory, parameters and FLOPs side by side.',
     'analyze': 'Write an HTML report on a trained model.',
     'export': 'Export a checkpoint for deployment.',

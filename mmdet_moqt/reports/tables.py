@@ -1,0 +1,146 @@
+"""One table as Markdown, LaTeX, CSV or terminal text. Whatever a label holds stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+_LATEX = {
+    **{character: f'\\{character}' for character in '#$%&_{}'},
+    **{character: f'{{{character}}}' for character in '[]*'},  # Options, after a row's `\\`.
+    '\\': r'\textbackslash{}',
+    '~': r'\textasciitilde{}',
+    '^': r'\textasciicircum{}',
+    '<': r'\textless{}',
+    '>': r'\textgreater{}',
+    '|': r'\textbar{}',
+    '±': r'$\pm$',
+    '×': r'$\times$',
+    'α': r'$\alpha$',
+    'β': r'$\beta$',
+}
+_NUMBER = re.compile(r'[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?')
+
+
+class Spread(NamedTuple):
+    """A mean over seeds, and their sample standard deviation if there are several."""
+
+    mean: float
+    sd: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> 'Spread | None':
+        return cls(fmean(values), stdev(values) if len(values) > 1 else None) if values else None
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+Cell = str | float | Spread | Interval | None
+
+
+@dataclass
+class Column:
+    """Pages round numbers to `digits`, or with None print them as they are."""
+
+    heading: str
+    cells: Sequence[Cell]
+    digits: int | None = 1
+
+    @property
+    def is_text(self) -> bool:
+        return any(isinstance(cell, str) for cell in self.cells)
+
+    def text(self, cell: Cell, escape: Callable[[str], str], number: Callable[[str], str]) -> str:
+        digits = self.digits
+        if cell is None:
+            return '-'
+        if isinstance(cell, str):
+            return escape(_one_line(cell))
+        if isinstance(cell, Interval):
+            return number('{0:+.{d}f} ({1:+.{d}f}, {2:+.{d}f})'.format(*cell, d=digits))
+        if isinstance(cell, Spread):
+            spread = '' if cell.sd is None else f' ± {cell.sd:.{digits}f}'
+            return number(f'{cell.mean:.{digits}f}{spread}')
+        return number(str(cell) if digits is None else f'{cell:.{digits}f}')
+
+    def csv_columns(self) -> list[list[str]]:
+        """With one number in a cell."""
+        parts = next((cell._fields for cell in self.cells if isinstance(cell, tuple)), ('',))
+        headings = [self.heading, *(f'{self.heading} {part}' for part in parts[1:])]
+        rows = [cell if isinstance(cell, tuple) else (cell,) * len(parts) for cell in self.cells]
+        return [list(map(_csv_cell, column)) for column in zip(headings, *rows, strict=True)]
+
+
+@dataclass
+class Table:
+    columns: Sequence[Column]
+    notes: Sequence[str]
+
+    def plain(self) -> str:
+        lines = ['  '.join(row).rstrip() for row in self._rows(str, str)]
+        return '\n'.join([*lines, '', *map(_one_line, self.notes)]) + '\n'
+
+    def markdown(self) -> str:
+        head, *body = self._rows(_markdown, str)
+        rule = [
+            (':-' if column.is_text else '-:').center(len(heading), ' ')
+            for column, heading in zip(self.columns, head, strict=True)
+        ]
+        lines = [f'| {" | ".join(row)} |' for row in (head, rule, *body)]
+        notes = [f'- {_markdown(_one_line(note))}' for note in self.notes]
+        return '\n'.join([*lines, '', *notes]) + '\n'
+
+    def latex(self) -> str:
+        """A `tabular` for the booktabs package, with the notes as comments."""
+        rows = self._rows(_latex, lambda number: '$' + number.replace('±', r'\pm') + '$')
+        head, *body = (' & '.join(row) + r' \\' for row in rows)
+        alignment = ''.join('l' if column.is_text else 'r' for column in self.columns)
+        lines = [
+            *(f'% {_one_line(note)}' for note in self.notes),
+            rf'\begin{{tabular}}{{{alignment}}}',
+            *(r'\toprule', head, r'\midrule', *body, r'\bottomrule'),
+            r'\end{tabular}',
+        ]
+        return '\n'.join(lines) + '\n'
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        columns = (part for column in self.columns for part in column.csv_columns())
+        csv.writer(text, lineterminator='\n').writerows(zip(*columns, strict=True))
+        return text.getvalue()
+
+    def _rows(self, escape: Callable[[str], str], number: Callable[[str], str]) -> list[tuple]:
+        padded = []
+        for column in self.columns:
+            texts = [column.text(cell, escape, number) for cell in (column.heading, *column.cells)]
+            pad, width = str.ljust if column.is_text else str.rjust, max(map(len, texts))
+            padded.append([pad(text, width) for text in texts])
+        return list(zip(*padded, strict=True))
+
+
+def _one_line(text: str) -> str:
+    return ''.join(character if character.isprintable() else ' ' for character in text)
+
+
+def _markdown(text: str) -> str:
+    # An underscore inside a word is no emphasis, and config names are full of them.
+    return re.sub(r'[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])', r'\\\g<0>', text)
+
+
+def _latex(text: str) -> str:
+    return ''.join(_LATEX.get(character, character) for character in text)
+
+
+def _csv_cell(cell: Cell) -> str:
+    if not isinstance(cell, str):
+        return '' if cell is None else str(round(cell, 4) if isinstance(cell, float) else cell)
+    text = _one_line(cell)
+    is_formula = text.lstrip().startswith(('=', '+', '-', '@')) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text
