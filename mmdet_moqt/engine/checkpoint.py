@@ -118,7 +118,7 @@ def class_names(checkpoint: Mapping[str, Any]) -> tuple[str, ...] | None:
     if isinstance(dataset_meta, dict):
         meta = dataset_meta
     classes = meta.get('classes', meta.get('CLASSES'))
-    return tuple(classes) if isinstance(classes, list | tuple) else None
+    return tuple(map(str, classes)) if isinstance(classes, list | tuple) else None
 
 
 def load_model(

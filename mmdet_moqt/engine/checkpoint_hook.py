@@ -84,6 +84,8 @@ class AtomicCheckpointHook(CheckpointHook):
         if not is_main_process():
             return
         runner.save_checkpoint(runner.work_dir, LAST)
+        if runner.train_loop.val_metrics is None:
+            runner.logger.info(f'Saved {LAST} at iteration {runner.iter}')
         if self._numbered_at != runner.iter:
             return
         name = self.filename_tmpl.format(runner.iter)

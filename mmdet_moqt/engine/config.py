@@ -66,7 +66,7 @@ def load_config(
 
 def flatten(tree: Any, prefix: str = '') -> dict[str, Any]:
     """The leaves of nested dicts and lists, by the dotted keys that `--cfg-options` takes."""
-    if not isinstance(tree, Mapping | list | tuple):
+    if not (isinstance(tree, Mapping | list | tuple) and tree):
         return {prefix: tree}
     leaves = {}
     for key, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):

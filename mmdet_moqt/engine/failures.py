@@ -1,6 +1,7 @@
 """What ends a run early: signals, a full disk and too little memory."""
 
 import errno
+import re
 import signal
 import threading
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ or lower the image size in the pipeline. --resume continues from the last checkp
 def explained_failures() -> Iterator[None]:
     try:
         yield
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
     except (MemoryError, RuntimeError) as error:
         on_host = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
         if not (on_host or isinstance(error, torch.cuda.OutOfMemoryError)):
@@ -34,6 +37,18 @@ def explained_failures() -> Iterator[None]:
         raise UserError(
             f'The disk is full ({error}). Saved checkpoints are intact: free space and --resume.'
         ) from error
+
+
+@contextmanager
+def explained_config_errors(section: str) -> Iterator[None]:
+    """For building a part of the config, where a misspelt key or type is the usual fault."""
+    try:
+        yield
+    except (TypeError, KeyError) as error:
+        if not re.search(r'unexpected keyword|required \S+ argument|is not in the', str(error)):
+            raise
+        reason = str(error.args[0]).partition(' Please check')[0]
+        raise UserError(f"Cannot build the config's {section}: {reason}") from error
 
 
 class StopSignals:
@@ -59,6 +74,8 @@ class StopSignals:
         """For work that follows a save, and so can be dropped at once."""
         self._saved = True
         try:
+            if self.received:
+                raise SystemExit(128 + self.received)
             yield
         finally:
             self._saved = False

@@ -22,9 +22,10 @@ def with_machine_defaults(cfg: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
     cores_per_rank = (cores or 1) // int(os.environ.get('LOCAL_WORLD_SIZE', 1))
     # On a CPU the model wants the cores, and a worker that takes one stalls all of its threads.
     workers = min(8, max(1, cores_per_rank - 1) if on_gpu else cores_per_rank // 8)
-    cfg = {'num_workers': workers, 'pin_memory': on_gpu, **cfg}
+    # An idle validation worker that died of a stop signal would end the run before it is saved.
+    cfg = {'num_workers': workers, 'pin_memory': on_gpu, **cfg, 'persistent_workers': False}
     if not cfg['num_workers']:
-        cfg.update(persistent_workers=False, prefetch_factor=None)
+        cfg['prefetch_factor'] = None
     return cfg
 
 

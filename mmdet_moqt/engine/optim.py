@@ -17,11 +17,6 @@ from torch import nn
 from .optim_wrapper import GuardedOptimWrapper
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm)
-# The torch release that first has each fused kernel.
-_FUSED_SINCE = {
-    'cuda': {'Adam': '2.1', 'AdamW': '2.1'},
-    'cpu': {'Adam': '2.4', 'AdamW': '2.4'},
-}
 
 
 def build_optim_wrapper(
@@ -45,8 +40,12 @@ def build_optim_wrapper(
     model = model.module if is_model_wrapper(model) else model
     groups = _parameter_groups(model, cfg, cfg.pop('paramwise_cfg', None) or {})
     optimizer = dict(cfg.pop('optimizer'))
-    since = _FUSED_SINCE.get(groups[0]['params'][0].device.type, {}).get(optimizer['type'])
-    if since and torch.__version__ >= since and 'foreach' not in optimizer:
+    # Before 2.4 there is no CPU kernel, and CUDA's can refuse channels_last 1×1 weights.
+    has_kernel = torch.__version__ >= '2.4' and groups[0]['params'][0].device.type in (
+        'cpu',
+        'cuda',
+    )
+    if has_kernel and optimizer['type'] in ('Adam', 'AdamW') and 'foreach' not in optimizer:
         optimizer.setdefault('fused', True)
     return OPTIM_WRAPPERS.build(
         cfg, default_args={'optimizer': OPTIMIZERS.build({**optimizer, 'params': groups})}

@@ -1,4 +1,4 @@
-"""The optimiser wrapper: mixed precision, clipping, and no step on gradients that are not finite."""
+"""The optimiser wrapper: mixed precision, clipping, and skipping steps that are not finite."""
 
 import math
 from collections.abc import Iterator
@@ -94,19 +94,20 @@ class GuardedOptimWrapper(OptimWrapper):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.scaler and 'loss_scaler' in state_dict:
             self.scaler.load_state_dict(state_dict['loss_scaler'])
-        # The kernel suits this machine, which need not be the one that saved.
-        groups = [
-            {**stored, **{key: own[key] for key in ('fused', 'foreach') if key in own}}
-            for stored, own in zip(
-                state_dict['param_groups'], self.optimizer.param_groups, strict=True
-            )
-        ]
+        # Settings come from the config and this machine, but for those that a scheduler has moved.
+        groups = []
+        for stored, own in zip(
+            state_dict['param_groups'], self.optimizer.param_groups, strict=True
+        ):
+            moved = {key: stored[key] for key in stored if f'initial_{key}' in stored}
+            groups.append({**stored, **own, **moved, 'params': stored['params']})
         self.optimizer.load_state_dict({'state': state_dict['state'], 'param_groups': groups})
-        # Fused kernels walk a parameter and its state in memory order.
+        # Copies let go of the mapped file, and fused kernels need the parameter's memory order.
         for parameter, state in self.optimizer.state.items():
             for key, value in state.items():
-                if isinstance(value, Tensor) and value.ndim and value.shape == parameter.shape:
-                    state[key] = torch.empty_like(parameter).copy_(value)
+                if isinstance(value, Tensor):
+                    like = parameter if value.ndim and value.shape == parameter.shape else value
+                    state[key] = torch.empty_like(like).copy_(value)
 
     def _step_on(self, gradients: list[Tensor], divisor: float, kwargs: dict[str, Any]) -> None:
         """Step on `gradients / divisor`. A fused optimiser divides as it reads them."""

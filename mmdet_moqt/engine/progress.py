@@ -1,14 +1,21 @@
 """A progress bar on a terminal, and plain log lines elsewhere."""
 
 import logging
+import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from mmdet.registry import HOOKS
 from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
+from mmengine.logging import MMLogger
 from tqdm import tqdm
+
+from ..evaluation import summarize
+from .results import score_lines
 
 # MMEngine's lines that are worth a place in the log file only.
 _FILE_ONLY = re.compile(
@@ -31,6 +38,31 @@ def quiet_terminal(logger: logging.Logger) -> None:
     for handler in logger.handlers:
         if not isinstance(handler, logging.FileHandler):
             handler.addFilter(is_shown)
+
+
+@contextmanager
+def early_log() -> Iterator[list[logging.LogRecord]]:
+    """Collect what is logged before a run has a log file. Only the first rank prints it."""
+    logger, records = MMLogger.get_current_instance(), []
+    is_first = os.environ.get('RANK', os.environ.get('SLURM_PROCID', '0')) == '0'
+
+    def collect(record: logging.LogRecord) -> bool:
+        records.append(record)
+        return is_first
+
+    logger.addFilter(collect)
+    try:
+        yield records
+    finally:
+        logger.removeFilter(collect)
+
+
+def add_to_log_file(logger: logging.Logger, records: list[logging.LogRecord]) -> None:
+    for handler in logger.handlers:
+        if isinstance(handler, logging.FileHandler):
+            for record in records:
+                if record.levelno >= handler.level:
+                    handler.handle(record)
 
 
 @HOOKS.register_module()
@@ -76,6 +108,11 @@ class ProgressHook(Hook):
 
     after_test_iter = after_val_iter
     after_val = after_test = after_train
+
+    def after_validation(self, runner: Any, metrics: dict[str, Any]) -> None:
+        if not runner.train_loop.finished:  # The runner reports the last scores.
+            for line in score_lines(summarize(metrics)):
+                runner.logger.info(f'Iteration {runner.iter}, {line}')
 
     def after_failure(self, runner: Any) -> None:
         while self.bars:

@@ -25,13 +25,14 @@ from ..evaluation import summarize
 from ..upstream.cpu_launch import init_dist_on_cpu
 from . import run_state
 from .adopt import adopt_config
+from .allocator import keep_freed_memory
 from .checkpoint import save_checkpoint
-from .failures import explained_failures
+from .failures import explained_config_errors, explained_failures
 from .files import replacing, write_json
 from .loading import with_machine_defaults
 from .optim import build_optim_wrapper
 from .precision import resolve_precision
-from .progress import quiet_terminal
+from .progress import add_to_log_file, early_log, quiet_terminal
 from .results import METRICS, score_lines
 from .work_dir import check_work_dir, describe_machine, latest_checkpoint, locked
 
@@ -53,14 +54,16 @@ class MoQTRunner(Runner):
     def from_cfg(cls, cfg: Config | dict, training: bool | None = None) -> 'MoQTRunner':
         """Say whether it is for `training`, and a bad set-up fails before any file is written."""
         cfg = adopt_config(cfg, training)
-        if training is not None:
-            _check(cfg, training)
+        with early_log() as records:
+            if training is not None:
+                _check(cfg, training)
         try:
             Path(cfg.work_dir).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f'Cannot use {cfg.work_dir} as the work dir: {error}') from error
-        with explained_failures():
+        with explained_failures(), explained_config_errors('model or hooks'):
             runner = super().from_cfg(cfg)
+        add_to_log_file(runner.logger, records)
         runner._checked_for = training
         return runner
 
@@ -85,8 +88,6 @@ class MoQTRunner(Runner):
             if self._resume and self._load_from is None:
                 self._load_from = latest_checkpoint(self.work_dir)
             self.resuming = self._resume = bool(self._resume and self._load_from)
-            if self.rank == 0:
-                Path(self.work_dir, METRICS).unlink(missing_ok=True)  # Of older weights.
             return super().train()
 
     def test(self) -> dict[str, Any]:
@@ -110,6 +111,7 @@ class MoQTRunner(Runner):
             torch.multiprocessing.set_start_method(start_method, force=True)
             init_dist_on_cpu(self.launcher, **env_cfg.get('dist_cfg', {}))
         super().setup_env(env_cfg)
+        keep_freed_memory()
         # Loggers are singletons named by the second, which two runners in a process can share.
         _timestamps_used[self._timestamp] += 1
         if (count := _timestamps_used[self._timestamp]) > 1:
@@ -135,12 +137,22 @@ class MoQTRunner(Runner):
     def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(dataloader, dict):
             dataloader = with_machine_defaults(dataloader, get_device() == 'cuda')
-        return Runner.build_dataloader(dataloader, *args, **kwargs)
+        with explained_config_errors('data loader'):
+            return Runner.build_dataloader(dataloader, *args, **kwargs)
+
+    def build_train_loop(self, loop: Any) -> Any:
+        with explained_config_errors('train_cfg'):
+            return super().build_train_loop(loop)
+
+    def build_param_scheduler(self, scheduler: Any) -> Any:
+        with explained_config_errors('param_scheduler'):
+            return super().build_param_scheduler(scheduler)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> OptimWrapper:
         if isinstance(optim_wrapper, OptimWrapper):
             return optim_wrapper
-        return build_optim_wrapper(self.model, optim_wrapper, self.precision)
+        with explained_config_errors('optim_wrapper'):
+            return build_optim_wrapper(self.model, optim_wrapper, self.precision)
 
     def scale_lr(self, optim_wrapper: OptimWrapper, auto_scale_lr: dict | None = None) -> None:
         if auto_scale_lr and auto_scale_lr.get('enable'):
@@ -196,12 +208,15 @@ class MoQTRunner(Runner):
         try:
             with explained_failures():
                 yield
-        except BaseException:
+        except BaseException as error:
             self.call_hook('after_failure')
+            if training and isinstance(error, SystemExit):
+                self.logger.info('Stopped. Continue with --resume.')
             raise
 
     @master_only
     def _record_run(self) -> None:
+        Path(self.work_dir, METRICS).unlink(missing_ok=True)  # It describes older weights.
         cfg = copy.deepcopy(self.cfg)
         cfg.merge_from_dict({'randomness.seed': self.seed, 'resume': False, 'launcher': 'none'})
         if self.resuming:

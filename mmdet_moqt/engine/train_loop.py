@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from mmdet.registry import LOOPS
-from mmengine.dist import all_gather_object, all_reduce
+from mmengine.dist import all_gather_object, all_reduce, barrier
 from mmengine.runner import BaseLoop
 from mmengine.runner.utils import calc_dynamic_intervals
 from torch import nn
@@ -100,8 +100,9 @@ class ResumableTrainLoop(BaseLoop):
                 self._val_due |= self.finished and runner.val_loop is not None
                 must_save = bool(stop_signal) or self.finished or self._val_due
                 runner.call_hook('after_train_step', must_save=must_save)
+                if must_save:
+                    barrier()  # A launcher kills the rank that is saving once another has exited.
                 if stop_signal:
-                    runner.logger.info(f'Stopped at iteration {self.iter}. Continue with --resume.')
                     raise SystemExit(128 + stop_signal)
                 self._validate_if_due()
         if self._signals.received:  # It came during the last save.

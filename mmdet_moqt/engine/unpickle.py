@@ -52,16 +52,18 @@ def _stand_in() -> type:
 def _read_with_torch(path: Path) -> Any:
     """MMEngine's own files also hold log buffers and numpy objects, which are left out."""
     stand_ins: list[Any] = []
+    mapped = zipfile.is_zipfile(path)  # Predicting then never reads the optimiser's two thirds.
     while True:
         try:
-            with torch.serialization.safe_globals(stand_ins), open(path, 'rb') as file:
-                return torch.load(file, map_location='cpu', weights_only=True)
+            with torch.serialization.safe_globals(stand_ins):
+                return torch.load(path, map_location='cpu', weights_only=True, mmap=mapped)
         except pickle.UnpicklingError as error:
             # torch can list these names ahead only for zip files, and the zoo's are older.
             unknown = re.search(r'GLOBAL (\S+) was not an allowed global', str(error))
             if not unknown or len(stand_ins) == _MAX_FOREIGN_NAMES:
                 raise pickle.UnpicklingError('it holds more than tensors and plain data') from error
-            stand_ins.append((_stand_in(), unknown[1]))
+            name = unknown[1] if '.' in unknown[1] else f'builtins.{unknown[1]}'
+            stand_ins.append((_stand_in(), name))
 
 
 def read_plain_archive(path: Path) -> Any:
