@@ -2,8 +2,6 @@
 # and NC4K apart. docs/data.md lists the layouts that are found under `data_root`.
 train_dataloader = dict(
     batch_size=2,
-    num_workers=2,
-    persistent_workers=True,
     sampler=dict(type='InfiniteSampler', shuffle=True),
     dataset=dict(
         type='InstanceDataset',
@@ -22,7 +20,6 @@ train_dataloader = dict(
 
 test_dataloader = dict(
     batch_size=1,
-    num_workers=2,
     sampler=dict(type='DefaultSampler', shuffle=False),
     dataset=dict(
         type='InstanceDataset',

@@ -14,7 +14,7 @@ from mmengine.config import Config
 from PIL import Image
 from tqdm import tqdm
 
-from ..data.images import ImageError, _to_8_bits, exif_orientation, read_image, turn_upright
+from ..data.images import ImageError, to_8_bits, exif_orientation, read_image, turn_upright
 from ..data.rle import encode_masks
 from ..engine.files import write_json
 from ..errors import UserError
@@ -160,7 +160,7 @@ def as_bgr(image: ImageLike) -> np.ndarray:
         raise ImageError(f'An image array has the shape (H, W) or (H, W, 3), not {image.shape}.')
     if image.dtype.kind not in 'uif' or (image.dtype != np.uint8 and image.min() < 0):
         raise ImageError('An image array holds pixel values from 0 up, not normalised ones.')
-    pixels = np.ascontiguousarray(_to_8_bits(np.atleast_3d(image)[..., :3]))
+    pixels = np.ascontiguousarray(to_8_bits(np.atleast_3d(image)[..., :3]))
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if channels == 1 else pixels
 
 

@@ -11,6 +11,8 @@ from .dataset import dataset_splits
 from .reader import inspect_split
 from .records import Annotations, DataError, Findings, Split
 
+_NOT_FOUND = 'Data that was not found'
+
 
 def check_config(cfg: Config, training: bool) -> None:
     """Log what the run's data holds, and raise one `DataError` that lists all its problems.
@@ -28,7 +30,8 @@ def check_config(cfg: Config, training: bool) -> None:
         try:
             splits = dataset_splits(dataset)
         except DataError as error:
-            findings.problem('Data that was not found', str(error))
+            if str(error) not in findings.problems[_NOT_FOUND]:
+                findings.problem(_NOT_FOUND, str(error))
             continue
         classes = (dataset.get('metainfo') or {}).get('classes')
         for split in splits:
@@ -36,7 +39,7 @@ def check_config(cfg: Config, training: bool) -> None:
             classes = annotations.classes or None
             if split not in seen:
                 seen.add(split)
-                _check_queries(model, annotations, stage == 'train')
+                check_queries(model, annotations, stage == 'train')
                 findings.update(annotations.findings)
                 log_split(split, annotations)
         model_classes = model_classes or classes
@@ -51,10 +54,11 @@ def describe_split(split: Split, annotations: Annotations) -> str:
     instances = sum(sample.count for sample in annotations.samples)
     classes = annotations.classes
     names = ', '.join(classes[:5]) + ', ...' * (len(classes) > 5)
+    remarks = ''.join(f' ({remark})' for remark in annotations.remarks)
     return (
         f'{split.name}: {len(annotations.samples):,} images, {instances:,} instances, '
         f'{len(classes)} class{"es" * (len(classes) != 1)} ({names}), '
-        f'from {split.annotations} and {split.images}'
+        f'from {split.annotations}{remarks} and {split.images}'
     )
 
 
@@ -64,14 +68,14 @@ def log_split(split: Split, annotations: Annotations) -> None:
         print_log(f'{split.name}: {line}', 'current', logging.WARNING)
 
 
-def _check_queries(model: dict, annotations: Annotations, training: bool) -> None:
+def check_queries(model: dict, annotations: Annotations, training: bool) -> None:
     counts = [part['num_queries'] for part in model_parts(model) if 'num_queries' in part]
     crowded = [sample for sample in annotations.samples if counts and sample.count > min(counts)]
     if not crowded:
         return
     kind = (
         f"Images with more instances than the model's {min(counts)} queries can find. "
-        f'Train with num_queries (model.head.num_queries) of {max(s.count for s in crowded)} or more'
+        f'Train with model.head.num_queries of {max(s.count for s in crowded)} or more'
     )
     # A trained model can still be scored on them: it misses some, and AP says so.
     report = annotations.findings.problem if training else annotations.findings.note

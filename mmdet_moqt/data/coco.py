@@ -134,7 +134,7 @@ class _ImageFolder:
         found = [
             other
             for other in self._by_base_name.get(key.rpartition('/')[2], ())
-            if key.endswith(tail := '/' + name_key(other)) or tail.endswith(key)
+            if key.endswith('/' + name_key(other))
         ]
         return found[0] if len(found) == 1 else name
 
@@ -245,7 +245,7 @@ def _add_instance(
     elif isinstance(segmentation, list):
         drawn_at = stated or canvas
         fits = drawn_at == canvas
-        mask = fill_polygons(_polygons(segmentation), canvas) if fits else None
+        mask = fill_polygons(parse_polygons(segmentation), canvas) if fits else None
     else:
         raise ValueError('its "segmentation" is neither polygons nor RLE')
     if not fits:
@@ -269,7 +269,7 @@ def _add_instance(
     sample.instances.append(instance)
 
 
-def _polygons(segmentation: list) -> list:
+def parse_polygons(segmentation: list) -> list:
     """A list of polygons, also where one polygon stands bare, as numbers or as points."""
     if segmentation and all(isinstance(p, int | float) for p in segmentation):
         return [segmentation]

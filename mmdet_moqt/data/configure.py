@@ -27,11 +27,13 @@ def apply_data(cfg: Config, data_dir: str | Path, classes: Sequence[str] | None 
     Args:
         classes: The model's classes, from a checkpoint. By default those of `train`.
     """
-    splits = find_splits(data_dir)
+    said = (own_dataset(cfg, stage) or {} for stage in ('train', 'test'))
+    labelled_on = next(filter(None, (dataset.get('labelled_on') for dataset in said)), None)
+    splits = [replace(split, labelled_on=labelled_on) for split in find_splits(data_dir)]
     train = [split for split in splits if split.name == 'train']
     tests = [split for split in splits if split.name != 'train']
     if classes is None:
-        found = (name for split in train or tests for name in _classes_of(split, cfg))
+        found = (name for split in train or tests for name in _classes_of(split))
         classes = list(dict.fromkeys(found)) or [FOREGROUND]
     cfg = copy.deepcopy(cfg)
     _use_splits(cfg, train, tests, classes)
@@ -104,11 +106,10 @@ def set_class_count(model: dict, count: int) -> None:
             part['loss_cls']['class_weight'] = [1.0] * count + list(weights[before:])
 
 
-def _classes_of(split: Split, cfg: Config) -> list[str]:
+def _classes_of(split: Split) -> list[str]:
     if split.cod10k or split.format == 'masks':
         return [FOREGROUND]
-    labelled_on = (own_dataset(cfg, 'train') or {}).get('labelled_on')
-    return inspect_split(replace(split, labelled_on=labelled_on)).classes
+    return inspect_split(split).classes
 
 
 def _dataset_holder(loader: Any) -> Any:

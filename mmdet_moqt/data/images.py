@@ -54,7 +54,7 @@ def read_image(path: str | Path) -> np.ndarray:
             pixels = np.array(image)
         else:
             pixels = cv2.cvtColor(np.asarray(image.convert('RGB')), cv2.COLOR_RGB2BGR)
-    pixels = _to_8_bits(pixels)
+    pixels = to_8_bits(pixels)
     if pixels.ndim == 2:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
     return turn_upright(pixels[..., :3], orientation)
@@ -152,7 +152,7 @@ def _ends(image: Image.Image, file: IO[bytes]) -> bool:
     return image.format == 'WEBP'  # Opening one already parses all of it.
 
 
-def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
+def to_8_bits(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
     pixels = np.nan_to_num(pixels, posinf=0, neginf=0)

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .coco import NO_AREA, name_key, read_coco
+from .mask_folders import read_mask_folder
 from .records import FOREGROUND, Annotations, DataError, Findings, Sample, Split
+from .yolo import read_yolo
 
-_READERS = {'coco': read_coco}
+_READERS = {'coco': read_coco, 'yolo': read_yolo, 'masks': read_mask_folder}
 _CACHED_SPLITS = 8
 _cache: dict[Split, tuple[int, Annotations]] = {}
 
@@ -57,10 +59,13 @@ def _read_once(split: Split) -> Annotations:
     if split in _cache and _cache[split][0] == _stamp(split, _cache[split][1]):
         return _cache[split][1]
     try:
+        for path in (split.annotations, split.images):
+            if not os.path.exists(path):
+                raise DataError(f'{path} does not exist.')
         annotations = _READERS[split.format](split)
     except DataError as error:
         annotations = Annotations()
-        annotations.findings.problem('Unusable annotation files', str(error))
+        annotations.findings.problem('Files that cannot be used', str(error))
     if not annotations.findings.problems:
         _cache[split] = _stamp(split, annotations), annotations
         if len(_cache) > _CACHED_SPLITS:
@@ -104,4 +109,4 @@ def _relabel(annotations: Annotations, classes: list[str], split: Split) -> Anno
         for s in annotations.samples
     ]
     ids = {key: known[label] for key, label in annotations.labels.items() if label in known}
-    return Annotations(classes, ids, samples, findings)
+    return replace(annotations, classes=classes, labels=ids, samples=samples)

@@ -12,7 +12,7 @@ from .rle import Rle
 FOREGROUND = 'foreground'  # The class of data that names none.
 VALIDATION_NAMES = ('val', 'valid')
 MIN_AREA = 0.001
-_EXAMPLES = 10
+EXAMPLES = 10
 
 
 class DataError(UserError):
@@ -116,15 +116,19 @@ class Findings:
             for kind, cases in self.notes.items()
         ]
 
-    def raise_problems(self, limit: int | None = _EXAMPLES) -> None:
+    def raise_problems(self, limit: int | None = EXAMPLES) -> None:
         """Raise one error that lists every kind of problem, with up to `limit` cases of each."""
-        lines = []
-        for kind, cases in self.problems.items():
-            lines += [f'{kind} ({len(cases):,})', *(f'  - {case}' for case in cases[:limit])]
-            if limit and len(cases) > limit:
-                lines.append(f'  - and {len(cases) - limit:,} more; check_data.py --all lists them')
-        if lines:
-            raise DataError('\n'.join(['The data cannot be used.', *lines]))
+        if self.problems:
+            raise DataError('\n'.join(['The data cannot be used.', *listing(self.problems, limit)]))
+
+
+def listing(groups: dict[str, list[str]], limit: int | None) -> list[str]:
+    lines = []
+    for kind, cases in groups.items():
+        lines += [f'{kind} ({len(cases):,})', *(f'  - {case}' for case in cases[:limit])]
+        if limit and len(cases) > limit:
+            lines.append(f'  - and {len(cases) - limit:,} more')
+    return lines
 
 
 @dataclass
@@ -135,6 +139,7 @@ class Annotations:
     labels: dict[int | str, int] = field(default_factory=dict)  # By the user's category id.
     samples: list[Sample] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
+    remarks: list[str] = field(default_factory=list)  # How the files were understood.
 
 
 def parse_id(value: object) -> int | str:

@@ -21,7 +21,7 @@ def score_lines(summary: Mapping[str, Mapping[str, float]]) -> list[str]:
 
 def score_results_file(cfg: Config, file: str | Path) -> dict[str, dict[str, float]]:
     """Score a COCO results file on the config's test sets, and leave `metrics.json`."""
-    summary = evaluation.summarize(evaluation.score_predictions(cfg, file))
+    summary = evaluation.score_predictions(cfg, file)
     write_json(summary, Path(cfg.work_dir, METRICS))
     print(*score_lines(summary), sep='\n')
     return summary

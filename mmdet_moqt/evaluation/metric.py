@@ -1,54 +1,121 @@
 """MMDetection's COCO metric, on the reader's ground truth and for each test set apart."""
 
-import contextlib
-import io
+import json
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from mmdet.evaluation import CocoMetric
 from mmdet.registry import METRICS
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from mmengine.logging import print_log
 
-from ..data.coco import to_coco
 from ..data.reader import read_split
-from ..data.records import Split
-from ..data.rle import encode_masks
-from .summary import PREFIX
+from ..data.records import Annotations, Sample, Split
+from ..errors import UserError
+from .coco_eval import average_precisions
+from .cod_measures import cod_measures, import_sod_metrics
+from .matches import match
+from .predictions import Detection, Predictions, fit_to_image, to_detections, to_results
+from .summary import PREFIX, THRESHOLD
+
+_KINDS = ('segm', 'boundary', 'bbox')
 
 
 @METRICS.register_module()
 class InstanceMetric(CocoMetric):
-    default_prefix = None
+    """`CocoMetric`'s figures for each split of an `InstanceDataset`, as `<split>/coco/<figure>`.
 
-    def __init__(self):
-        super().__init__(metric='segm', prefix=PREFIX)
-        self.prefix = None
+    Predictions find their split by their image's path, so neither ids that collide nor the order
+    and padding of a sampler matter.
 
-    def process(self, data_batch, data_samples):
+    Args:
+        metric: Any of 'segm', 'boundary' and 'bbox'. Mask AP is always computed.
+        classwise: Add each class's mask AP.
+        cod_measures: Add S-measure, E-measure, weighted F and MAE.
+        cod_score_thr: The score from which a detection counts for those.
+        outfile_prefix: Save COCO results as `<outfile_prefix>.<split>.segm.json`.
+    """
+
+    def __init__(
+        self,
+        metric: str | Sequence[str] = ('segm', 'boundary'),
+        classwise: bool = False,
+        cod_measures: bool = False,
+        cod_score_thr: float = 0.5,
+        outfile_prefix: str | None = None,
+        collect_device: str = 'cpu',
+    ) -> None:
+        super().__init__(
+            classwise=classwise, outfile_prefix=outfile_prefix, collect_device=collect_device
+        )
+        self.prefix = None  # It comes after the split's name.
+        self.metrics = list(
+            dict.fromkeys(['segm', *([metric] if isinstance(metric, str) else metric)])
+        )
+        if not set(self.metrics) <= set(_KINDS):
+            raise UserError(f'metric takes any of {_KINDS}, not {metric!r}.')
+        self.cod_score_thr = cod_score_thr if cod_measures else None
+        if cod_measures:
+            import_sod_metrics()  # Fail now, not after the test run.
+
+    def process(self, data_batch: object, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
-            p = sample['pred_instances']
-            masks = p['masks'] if isinstance(p['masks'], list) else encode_masks(p['masks'])
-            self.results.append(
-                (sample['img_path'], masks, p['scores'].tolist(), p['labels'].tolist())
-            )
+            if 'img_path' not in sample:
+                raise UserError("InstanceMetric needs 'img_path' in PackDetInputs' meta_keys.")
+            self.results.append((sample['img_path'], to_detections(sample['pred_instances'])))
 
-    def compute_metrics(self, results):
-        by_path = {path: rest for path, *rest in results}
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        if 'splits' not in (self.dataset_meta or {}):
+            raise UserError('InstanceMetric needs an InstanceDataset with test_mode=True.')
+        by_path = dict(results)
         metrics = {}
-        for split in self.dataset_meta['splits']:
-            truth = read_split(Split(**split), self.dataset_meta['classes'])
-            records = [
-                {'image_id': i, 'segmentation': mask, 'score': score, 'category_id': label + 1}
-                for i, sample in enumerate(truth.samples, 1)
-                for mask, score, label in zip(*by_path.get(sample.path, ()), strict=True)
-            ]
-            with contextlib.redirect_stdout(io.StringIO()):
-                coco = COCO()
-                coco.dataset = to_coco(truth)
-                coco.createIndex()
-                run = COCOeval(coco, coco.loadRes(records) if records else COCO(), 'segm')
-                run.evaluate()
-                run.accumulate()
-                run.summarize()
-            for item, value in zip(('', '_50', '_75', '_s', '_m', '_l'), run.stats, strict=False):
-                metrics[f'{split["name"]}/{PREFIX}/segm_mAP{item}'] = float(value)
+        for entry in self.dataset_meta['splits']:
+            split = Split(**entry)
+            truth = read_split(split, self.dataset_meta['classes'])
+            seen = [sample for sample in truth.samples if sample.path in by_path]
+            if len(seen) < len(truth.samples):
+                _warn(
+                    f'Only {len(seen)} of the {len(truth.samples)} images of {split.name} were run.'
+                )
+            if any(sample.count for sample in seen):
+                predictions = [_checked(by_path[s.path], s, len(truth.classes)) for s in seen]
+                metrics |= self.score(split.name, replace(truth, samples=seen), predictions)
         return metrics
+
+    def score(self, name: str, truth: Annotations, predictions: Predictions) -> dict[str, float]:
+        """One test set's flat metrics, from 0 to 1."""
+        if self.outfile_prefix:
+            file = Path(f'{self.outfile_prefix}.{name}.segm.json')
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(to_results(truth, predictions)), encoding='utf-8')
+        scores: dict[str, float] = {}
+        for kind in self.metrics:
+            scores |= average_precisions(
+                truth, predictions, kind, self.classwise and kind == 'segm'
+            )
+        scores['F1'], threshold = match(truth, predictions, [0.5]).best_f1()
+        if threshold is not None:
+            scores[THRESHOLD] = threshold
+        if self.cod_score_thr is not None:
+            scores |= cod_measures(truth, predictions, self.cod_score_thr)
+        return {f'{name}/{PREFIX}/{key}': value for key, value in scores.items()}
+
+
+def _checked(detections: list[Detection], sample: Sample, num_classes: int) -> list[Detection]:
+    checked = []
+    for found in detections:
+        if not 0 <= found.label < num_classes:
+            raise UserError(
+                f'The model predicts class {found.label}, but the data has {num_classes}.'
+            )
+        if not math.isfinite(found.score):
+            raise UserError(f'The model gives the score {found.score} on {sample.path}.')
+        fits = tuple(found.mask['size']) == sample.shape
+        checked.append(found if fits else replace(found, mask=fit_to_image(found.mask, sample)))
+    return checked
+
+
+def _warn(message: str) -> None:
+    print_log(message, 'current', logging.WARNING)

@@ -1,0 +1,40 @@
+"""Turning a folder of masks into COCO files."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from .checks import log_split
+from .coco import read_bytes, to_coco
+from .folders import IMAGE_DIR_KEY
+from .reader import read_split
+from .records import DataError, Split
+
+
+def convert_masks(
+    split: Split, out: Path, val_share: float | None = None, overwrite: bool = False
+) -> dict[Path, bytes]:
+    """`split` for `out`, less a `val_share` of it, chosen by its seed, for `val.json` beside it.
+
+    Returns:
+        Each file's contents. They state where the images are, so that `--data` finds them.
+    """
+    parts = {out: replace(split, name=out.stem)}
+    if val_share is not None:
+        if out.name == 'val.json':
+            raise DataError('val.json is for the validation share. Name the rest train.json.')
+        parts = {
+            file: replace(split, name=file.stem, part=part, share=val_share)
+            for file, part in ((out, 'rest'), (out.with_name('val.json'), 'held'))
+        }
+    texts = {}
+    for file, part in parts.items():
+        annotations = read_split(part)
+        log_split(part, annotations)
+        image_dir = os.path.relpath(Path(split.images).resolve(), file.resolve().parent)
+        info = {IMAGE_DIR_KEY: Path(image_dir).as_posix()}
+        texts[file] = json.dumps({**to_coco(annotations), 'info': info}).encode()
+        if file.exists() and not overwrite and read_bytes(file) != texts[file]:
+            raise DataError(f'{file} exists and differs. Pass --overwrite to replace it.')
+    return texts

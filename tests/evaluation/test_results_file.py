@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+from mmdet_moqt.data import apply_data
+from mmdet_moqt.errors import UserError
+from mmdet_moqt.evaluation import score_predictions
+from tests import data_files as files
+from tests.data_files import box_masks, coco_document, write_plain
+
+
+def entries(masks=None, **keys):
+    """Both true masks for each image; each keyword gives one value for each image."""
+    return [
+        {'category_id': 1, 'score': 0.9, 'segmentation': files.rle(mask)}
+        | dict(zip(keys, values, strict=True))
+        for values in zip(*keys.values(), strict=True)
+        for mask in (box_masks() if masks is None else masks)
+    ]
+
+
+def score(root, results):
+    file = files.write_json(root / 'out' / 'results.json', results)
+    summary = score_predictions(apply_data(files.base_config(), root), file)
+    return {name: scores['AP'] for name, scores in summary.items()}
+
+
+def test_by_id_by_name_as_polygons_and_empty(tmp_path):
+    write_plain(tmp_path)
+    assert score(tmp_path, entries(image_id=[1, '2'])) == {'val': 100}
+    assert score(tmp_path, entries(file_name=['x\\b.png', 'a.png'], image_id=[7, 8])) == {
+        'val': 100
+    }
+    polygons = [{**record, 'score': 1} for record in coco_document()['annotations']]
+    assert score(tmp_path, polygons) == {'val': 100}
+    assert score(tmp_path, entries(image_id=[1]))['val'] == pytest.approx(50.5, abs=0.01)
+    assert score(tmp_path, []) == {'val': 0}
+
+
+def test_colliding_ids_and_names_are_never_guessed(tmp_path):
+    for split in ('first', 'second'):
+        write_plain(tmp_path, split)
+    with pytest.raises(UserError, match='more than one of the test sets'):
+        score(tmp_path, entries(image_id=[1, 2]))
+    with pytest.raises(UserError, match='several test images'):
+        score(tmp_path, entries(file_name=['a.png', 'b.png']))
+    names = [f'second/images/{name}.png' for name in 'ab']
+    assert score(tmp_path, entries(file_name=names)) == {'second': 100}
+
+
+def test_a_file_that_fits_one_set_is_scored_on_it(tmp_path):
+    write_plain(tmp_path, 'first')
+    write_plain(tmp_path, 'second', coco_document(['a.png', 'b.png', 'c.png']))
+    assert score(tmp_path, entries(image_id=[1, 2, 3])) == {'second': 100}
+
+
+def test_categories_by_the_sets_own_id_or_by_name(tmp_path):
+    write_plain(tmp_path, 'train', coco_document(categories=[(1, 'moth'), (2, 'frog')]))
+    write_plain(tmp_path, 'val', coco_document(categories=[(1, 'frog'), (2, 'moth')]))
+    results = entries(image_id=[1, 2])
+    assert score(tmp_path, [{**e, 'category_id': 1 + i % 2} for i, e in enumerate(results)]) == {
+        'val': 100
+    }
+    named = [{**e, 'category_name': ('frog', 'moth')[i % 2]} for i, e in enumerate(results)]
+    assert score(tmp_path, named) == {'val': 100}
+    with pytest.raises(UserError, match='category_id 0'):
+        score(tmp_path, entries(image_id=[1], category_id=[0]))
+
+
+@pytest.mark.parametrize('orientation', [3, 6])
+def test_results_for_a_set_labelled_on_stored_pixels(tmp_path, orientation):
+    write_plain(tmp_path)
+    for name, turn in (('a.png', 8), ('b.png', orientation)):
+        files.save(tmp_path / 'val/images' / name, files.picture(), exif=files.exif(turn))
+    assert score(tmp_path, entries(image_id=[1, 2])) == {'val': 100}
+    a, b = (np.rot90(box_masks(), k, (1, 2)) for k in (1, 2 if orientation == 3 else -1))
+    assert score(tmp_path, entries(a, file_name=['a.png']) + entries(b, file_name=['b.png'])) == {
+        'val': 100
+    }
+
+
+@pytest.mark.parametrize(
+    ('results', 'message'),
+    [
+        ({'AP': 3}, 'not a COCO results file'),
+        (entries(image_id=[5]), 'entry 0: no test image has the id 5'),
+        (entries(file_name=['z.png']), 'no test set has the image z.png'),
+        (entries(image_id=[1], score=[None]), 'not a number'),
+        (entries(image_id=[1], segmentation=[None]), 'no "segmentation"'),
+        (entries(box_masks()[:, :20], image_id=[1]), '60×20'),
+    ],
+)
+def test_broken_results_are_named(tmp_path, results, message):
+    write_plain(tmp_path)
+    with pytest.raises(UserError, match=message):
+        score(tmp_path, results)
