@@ -14,6 +14,8 @@ _OURS = {
     'TestLoop': 'PrecisionTestLoop',
     'CheckpointHook': 'AtomicCheckpointHook',
 }
+# None turns a default hook off, which MMEngine allows only for its own.
+_STOCK_HOOKS = ('runtime_info', 'timer', 'sampler_seed', 'logger', 'param_scheduler', 'checkpoint')
 _AMP_PRECISIONS = {'bfloat16': 'bf16', 'float16': 'fp16'}
 
 
@@ -47,7 +49,11 @@ def adopt_config(cfg: Config | dict[str, Any], training: bool | None) -> Config:
         else:
             cfg[f'{stage}_cfg'] = cfg[f'{stage}_evaluator'] = None
 
-    cfg.default_hooks = cfg.get('default_hooks') or {}
+    cfg.default_hooks = {
+        name: hook
+        for name, hook in (cfg.get('default_hooks') or {}).items()
+        if hook is not None or name in _STOCK_HOOKS
+    }
     hooks = cfg.default_hooks
     if hooks.setdefault('checkpoint', {'interval': 1000, 'max_keep_ckpts': 2}) is not None:
         _swap_type(hooks['checkpoint'], 'CheckpointHook')

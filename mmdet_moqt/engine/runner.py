@@ -164,6 +164,7 @@ class MoQTRunner(Runner):
         if not self._has_loaded and self._load_from is not None:
             (self.resume if self.resuming else self.load_checkpoint)(str(self._load_from))
         if self._checked_for:
+            self._has_loaded = True  # A later `test` scores what was trained.
             self._record_run()
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:

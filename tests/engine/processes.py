@@ -22,7 +22,7 @@ from mmdet_moqt.cli import run_command
 
 # Config text that leaves out the pictures, which take longer than a tiny run.
 LEAN = """
-default_hooks = dict(curves=dict(type='EmptyCacheHook'), samples=dict(count=0))
+default_hooks = dict(curves=None, samples=None)
 """
 
 
