@@ -88,7 +88,8 @@ def read_stored(path: Path) -> dict[str, Any]:
         stored = json.loads(path.read_bytes())
         newer = stored['format_version'] > FORMAT_VERSION
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f'{path} is damaged: {error!r}') from error
+        advice = '' if path.name == MANIFEST else ' Remove it, and run the command again.'
+        raise UserError(f'{path} is damaged: {error!r}.{advice}') from error
     if newer:
         raise UserError(f'{path} was written by a newer mmdet_moqt. Upgrade to open it.')
     return stored

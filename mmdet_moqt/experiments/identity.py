@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -24,12 +25,12 @@ def digest(chunks: Iterable[bytes]) -> str:
 
 
 def annotations_digest(truth: Annotations) -> str:
-    """Of the images' names and sizes in bytes, and of all of their masks."""
+    """Of the images' names, bytes and masks."""
     return digest(
         json.dumps(
             [
                 sample.name,
-                os.path.getsize(sample.path),
+                zlib.crc32(Path(sample.path).read_bytes()),
                 [[_text(i.mask['counts']), int(i.label), bool(i.crowd)] for i in sample.instances],
             ]
         ).encode()
@@ -66,6 +67,8 @@ class Identities:
             classes = tuple(dataset_classes(node, splits))
             node = {key: value for key, value in node.items() if key not in _LOCATION_KEYS}
             node['content'] = [[split.name, self._split(split, classes)] for split in splits]
+        elif isinstance(node.get('ann_file'), str):  # One of MMDetection's data sets.
+            node = {**node, 'ann_file': os.path.join(node.get('data_root') or '', node['ann_file'])}
         return {str(key): self._portable(value) for key, value in node.items()}
 
     @staticmethod

@@ -38,7 +38,7 @@ class UnknownKey(UserError):
 def set_key(cfg: Config, key: str, value: Any) -> None:
     """Set a key that the config has or that its part takes. `+key` adds any key.
 
-    A dict replaces the old value if it has a `type`, and is otherwise merged into it.
+    A dict replaces the old value if it has a `type` or `_delete_`, and is otherwise merged into it.
     """
     may_add, path = key.startswith('+'), key.removeprefix('+')
     if path in _RESERVED:
@@ -59,14 +59,23 @@ def set_key(cfg: Config, key: str, value: Any) -> None:
         old = node.get(name) if isinstance(node, dict) else node[name]
         if not parts:
             break
+        if old is None and not may_add:
+            section = f'{parent}.{name}'.lstrip('.')
+            raise UnknownKey(f'Cannot set {path}: {section} is not set. {_to_add(path)}')
         if old is None or isinstance(old, tuple):
             node[name] = ConfigDict() if old is None else list(old)
         node = node[name]
-    if isinstance(value, Mapping) and isinstance(old, dict) and 'type' not in value:
-        for inner, item in value.items():
-            set_key(cfg, f'{key}.{inner}', item)
-    else:
+    if not isinstance(value, Mapping):
         node[name] = ConfigDict(value=copy.deepcopy(value))['value']
+        return
+    items = dict(copy.deepcopy(value))
+    replaces = items.pop('_delete_', False) or not isinstance(old, dict)
+    if 'type' in items:
+        node[name] = ConfigDict(type=items.pop('type'))
+    elif replaces:
+        node[name], items = ConfigDict(items), {}
+    for inner, item in items.items():
+        set_key(cfg, f'{key}.{inner}', item)
 
 
 def _next_name(node: Any, parts: list[str]) -> tuple[str | int, list[str]]:
@@ -103,7 +112,8 @@ def _parameters(reader: Any) -> set[str]:
 def _unknown(path: str, parent: str, name: str, known: set[str]) -> str:
     close = difflib.get_close_matches(name, sorted(map(str, known)))
     hint = f' Did you mean {" or ".join(close)}?' if close else ''
-    return (
-        f'Cannot set {path}: {parent or "the config"} has no key {name!r}.{hint} '
-        f'To add it all the same, write +{path}.'
-    )
+    return f'Cannot set {path}: {parent or "the config"} has no key {name!r}.{hint} {_to_add(path)}'
+
+
+def _to_add(path: str) -> str:
+    return f'To add it all the same, write +{path}.'

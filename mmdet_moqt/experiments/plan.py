@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from mmdet.registry import DATASETS
@@ -96,8 +97,11 @@ class Planner:
             cfg = apply_data(cfg, protocol.data)
         if protocol.hold_out is not None:
             cfg = hold_out(cfg, protocol.hold_out)
-        for key, value in options.items():
-            set_key(cfg, key, value)
+        try:
+            for key, value in options.items():
+                set_key(cfg, key, value)
+        except UnknownKey as error:
+            raise UserError(f'{Path(config).stem}: {error}') from None
         if not (cfg.get('train_dataloader') and cfg.get('test_dataloader')):
             raise UserError(
                 'Trials need a `train` split and another to score on. --hold-out 0.1 makes one.'
@@ -122,13 +126,16 @@ class Planner:
 
     def _set_budget(self, cfg: Config, options: Mapping[str, Any]) -> None:
         loop, protocol = cfg.train_cfg, self.protocol
+        options = {key.removeprefix('+'): value for key, value in options.items()}
         if _ITERATIONS in options:
             return
         if minutes := options.get(_MINUTES, protocol.minutes):
             loop.update(max_minutes=minutes, max_iters=_ENDLESS)
         elif protocol.epochs:
-            images = protocol.epochs * self._training_images(cfg)
-            loop.max_iters = math.ceil(images / cfg.train_dataloader.batch_size)
+            batch = cfg.train_dataloader.get('batch_size', 1)
+            if not isinstance(batch, int) or batch < 1:
+                raise UserError(f'train_dataloader.batch_size must be 1 or more, not {batch!r}.')
+            loop.max_iters = math.ceil(protocol.epochs * self._training_images(cfg) / batch)
             loop.pop('max_minutes', None)
         else:
             return

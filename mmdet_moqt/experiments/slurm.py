@@ -1,6 +1,7 @@
 """Running jobs as a Slurm job array, through submitit."""
 
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,8 @@ except ImportError:
 
 _DEFAULTS = {'job_name': 'moqt', 'gpus_per_node': 1, 'cpus_per_task': 8, 'time': 24 * 60}
 _MAX_REQUEUES = 20
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 0.5
+_GRACE_SECONDS = 600
 
 
 class SlurmLauncher:
@@ -37,15 +39,21 @@ class SlurmLauncher:
         settings = {**_DEFAULTS, **({'array_parallelism': jobs} if jobs else {}), **parameters}
         if 'gres' in parameters and 'gpus_per_node' not in parameters:
             del settings['gpus_per_node']
+        if not isinstance(settings['time'], int):
+            raise UserError(f'--slurm time is in whole minutes, not {settings["time"]!r}.')
+        if not str(folder.absolute()).isprintable() or '%' in str(folder.absolute()):
+            raise UserError('Slurm cannot log into a --work-dir whose path has % or a line break.')
         for key, value in settings.items():
-            if key != 'setup' and not str(value).isprintable():
-                raise UserError(f'--slurm {key} must be one line of text.')
             # The command line reads a,b as a list, and sbatch wants it back.
             if isinstance(value, list) and key not in ('setup', 'srun_args'):
                 settings[key] = ','.join(map(str, value))
             elif isinstance(value, str) and key in ('setup', 'srun_args'):
                 settings[key] = [value]
-        self.executor = submitit.SlurmExecutor(folder / 'slurm', max_num_timeout=_MAX_REQUEUES)
+            if not str(settings[key]).isprintable():
+                raise UserError(f'--slurm {key} must be one line of text.')
+        self.executor = submitit.SlurmExecutor(
+            folder.absolute() / 'slurm', max_num_timeout=_MAX_REQUEUES
+        )
         try:
             self.executor.update_parameters(**{k: v for k, v in settings.items() if v is not None})
         except (ValueError, TypeError) as error:
@@ -82,6 +90,8 @@ class _Task:
         # `wait` would hold a lock that `checkpoint`, a signal handler, needs.
         while self.process.poll() is None:
             time.sleep(_POLL_SECONDS)
+        if self.process.returncode in (128 + signal.SIGTERM, -signal.SIGTERM):
+            time.sleep(_GRACE_SECONDS)  # Slurm is about to requeue or kill us. This is no result.
         return self.process.returncode
 
     def checkpoint(self) -> Any:

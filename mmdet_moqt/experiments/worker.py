@@ -1,18 +1,25 @@
 """What runs inside a job: `train FOLDER TRIAL`, or `costs FOLDER`."""
 
+import os
+import signal
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from mmengine.config import Config
 from mmengine.device import get_device
 
 from ..engine import MoQTRunner, load_config
 from ..engine.work_dir import describe_machine, set_resume
 from ..errors import UserError
-from ..evaluation import InstanceMetric
+from ..evaluation import InstanceMetric, ground_truth, match, read_predictions
+from .benchmark import model_costs
+from .bootstrap import image_weights, resampled_ap
 from .folder import COSTS, RESULT, Study, write_stored
-from .identity import code_digest
+from .identity import annotations_digest, code_digest
 
 _PREDICTIONS = 'predictions'
 
@@ -33,30 +40,47 @@ def train_trial(study: Study, trial: str) -> None:
                 metric.outfile_prefix = str(work_dir / _PREDICTIONS)
     runner.train()
     loop, loader = runner.train_loop, runner.train_dataloader
+    jobs = os.environ.get('LOCAL_WORLD_SIZE', '1')
     result = {
         'metrics': runner.metrics,
         'seconds': loop.seconds,
         'iterations': loop.iter,
-        'epochs': loop.iter * cfg.train_dataloader.batch_size / len(loader.dataset),
-        'hardware': _hardware(),
+        'epochs': loop.iter * cfg.train_dataloader.get('batch_size', 1) / len(loader.dataset),
+        'hardware': _hardware() + (f' ({jobs} trials at once)' if jobs != '1' else ''),
         'precision': runner.precision,
         'code': code,
-        'resampled': {},
+        'resampled': _resampled(cfg, work_dir),
     }
     write_stored(result, work_dir / RESULT)
 
 
 def measure_costs(study: Study) -> None:
     """Measure every row's model in one go, so that their latencies can be compared."""
-    from .benchmark import model_costs
-
     models: dict[str, Any] = {}
+    measured: dict[str, Any] = {}  # Rows that differ only in their training share a measurement.
     for trial in dict.fromkeys(row.first_trial for row in study.rows if row.trials):
         try:
-            models[trial] = model_costs(load_config(study.config(trial)))
+            cfg = load_config(study.config(trial))
+            key = repr([cfg.get(name) for name in ('model', 'test_dataloader', 'precision')])
+            models[trial] = measured[key] = measured.get(key) or model_costs(cfg)
         except Exception:  # One model that cannot be measured must not cost the others theirs.
             traceback.print_exc()
     write_stored({'hardware': _hardware(), 'models': models}, study.folder / COSTS)
+
+
+def _resampled(cfg: Config, work_dir: Path) -> dict[str, Any]:
+    """For each test set, its digest and the AP of each bootstrap draw that has an instance."""
+    files = {path.name: path for path in work_dir.glob(f'{_PREDICTIONS}.*.segm.json')}
+    resampled = {}
+    for split, truth in ground_truth(cfg).items() if files else ():
+        if file := files.get(f'{_PREDICTIONS}.{split.name}.segm.json'):
+            matches = match(truth, read_predictions(file, {split: truth})[split])
+            draws = resampled_ap(matches, image_weights(len(truth.samples)))
+            resampled[split.name] = {
+                'data': annotations_digest(truth),
+                'AP': draws[~np.isnan(draws)].round(3).tolist(),
+            }
+    return resampled
 
 
 def _hardware() -> str:
@@ -77,4 +101,6 @@ def main(task: str, folder: str, *arguments: str) -> int:
 
 
 if __name__ == '__main__':
+    if hasattr(signal, 'SIGUSR2'):  # Slurm's warning of the time limit is for the parent.
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     sys.exit(main(*sys.argv[1:]))
