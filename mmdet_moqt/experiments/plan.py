@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -78,50 +79,49 @@ class Planner:
 
     def __init__(self, protocol: Protocol) -> None:
         self.protocol = protocol
-        self._read = cache(self._read_scaled)
+        batch = {'train_dataloader.batch_size': protocol.batch_size} if protocol.batch_size else {}
+        self._shared = {**batch, **protocol.options}
+        self._prepared = cache(self._prepare)
         self._sizes: dict[str, int] = {}
 
     def resolve(self, config: str, own: Mapping[str, Any]) -> dict[str, Any]:
         """The whole config, as plain data, with `own` set on top of the protocol."""
-        protocol = self.protocol
-        cfg = copy.deepcopy(self._read(config))
-        options = (
-            {'train_dataloader.batch_size': protocol.batch_size} if protocol.batch_size else {}
-        )
-        options |= {**protocol.options, **own}
-        # Before the data too, since validation copies the test settings.
-        for key, value in options.items():
-            with suppress(UnknownKey):
-                set_key(cfg, key, value)
-        if protocol.data is not None:
-            cfg = apply_data(cfg, protocol.data)
-        if protocol.hold_out is not None:
-            cfg = hold_out(cfg, protocol.hold_out)
+        cfg = copy.deepcopy(self._prepared(config))
+        options = {**self._shared, **own}
         try:
             for key, value in options.items():
                 set_key(cfg, key, value)
+                if self.protocol.data or self.protocol.hold_out:
+                    _copy_to_validation(cfg, key, value)
         except UnknownKey as error:
             raise UserError(f'{Path(config).stem}: {error}') from None
-        if not (cfg.get('train_dataloader') and cfg.get('test_dataloader')):
-            raise UserError(
-                'Trials need a `train` split and another to score on. --hold-out 0.1 makes one.'
-            )
         self._set_budget(cfg, options)
         if checkpoints := cfg.get('default_hooks', {}).get('checkpoint'):
             # Tables describe the last weights, so nothing is picked on the images that they score.
             checkpoints.update(save_best=None, save_last=False, max_keep_ckpts=1)
         return cfg.to_dict()
 
-    def _read_scaled(self, config: str) -> Config:
-        cfg = _trainable(config)
+    def _prepare(self, config: str) -> Config:
+        protocol, cfg = self.protocol, _trainable(config)
         for key in ('sweep', 'work_dir', 'resume', 'launcher'):
             cfg.pop(key, None)
         cfg.randomness = {'seed': 0, **(cfg.get('randomness') or {})}
-        protocol = self.protocol
         if protocol.small:
             cfg = scale_down(cfg, protocol.small, protocol.backbone, protocol.width)
         if protocol.recipe:
             adopt_recipe(cfg, _trainable(protocol.recipe))
+        # Early too, since some keys say how to read the data. Others exist only afterwards.
+        for key, value in self._shared.items():
+            with suppress(UnknownKey):
+                set_key(cfg, key, value)
+        if protocol.data is not None:
+            cfg = apply_data(cfg, protocol.data)
+        if protocol.hold_out is not None:
+            cfg = hold_out(cfg, protocol.hold_out)
+        if not (cfg.get('train_dataloader') and cfg.get('test_dataloader')):
+            raise UserError(
+                'Trials need a `train` split and another to score on. --hold-out 0.1 makes one.'
+            )
         return cfg
 
     def _set_budget(self, cfg: Config, options: Mapping[str, Any]) -> None:
@@ -156,3 +156,10 @@ def _trainable(config: str) -> Config:
     if not has_parts or 'max_iters' not in (cfg.get('train_cfg') or {}):
         raise UserError(f'{config} needs train_dataloader, optim_wrapper and train_cfg.max_iters.')
     return cfg
+
+
+def _copy_to_validation(cfg: Config, key: str, value: Any) -> None:
+    """A validation set that comes from the data is scored as the test sets are."""
+    twin, changed = re.subn(r'^(\+?)test_(?=dataloader|evaluator)', r'\1val_', key)
+    if changed and cfg.get('val_dataloader') and 'splits' not in key.split('.'):
+        set_key(cfg, twin, value)

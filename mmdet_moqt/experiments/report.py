@@ -87,8 +87,8 @@ def _notes(study: Study, rows: list[RowResults], sets: list[str]) -> list[str]:
         notes.append(f'Trained on {" and on ".join(hardware)}, in {precisions}.{unequal}')
     if any(row.costs for row in rows):
         notes.append(
-            'FLOPs and latency are for one image through the test pipeline, with random weights, on '
-            f'{study.costs()["hardware"]}.'
+            'FLOPs and latency are for one image through the test pipeline, with random weights, '
+            f'on {study.costs()["hardware"]}.'
         )
     code = code_digest()
     if older := sum(trial['code'] != code for trial in trials):

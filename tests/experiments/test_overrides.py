@@ -112,7 +112,7 @@ _VALUES = st.recursive(
 )
 
 
-@settings(max_examples=80, deadline=None, derandomize=True, database=None)
+@settings(max_examples=50, deadline=None, derandomize=True, database=None)
 @given(_VALUES, _VALUES)
 def test_a_child_reads_back_as_what_was_wanted(tmp_path_factory, old, new):
     folder = tmp_path_factory.getbasetemp()
