@@ -45,6 +45,12 @@ class Predictor(ABC):
         return draw_instances(image, found.masks, found.labels, found.scores, self.classes)
 
 
+def checked_threshold(score_thr: float) -> float:
+    if not 0 <= score_thr <= 1:
+        raise UserError(f'The score threshold must lie between 0 and 1, not {score_thr}.')
+    return score_thr
+
+
 def import_extra(module: str, extra: str) -> Any:
     """Import an optional library, or say how to install it."""
     try:

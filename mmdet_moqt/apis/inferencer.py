@@ -14,7 +14,7 @@ from mmengine.config import Config
 from PIL import Image
 from tqdm import tqdm
 
-from ..data.images import ImageError, to_8_bits, exif_orientation, read_image, turn_upright
+from ..data.images import ImageError, exif_orientation, read_image, to_8_bits, turn_upright
 from ..data.rle import encode_masks
 from ..engine.files import write_json
 from ..errors import UserError
@@ -33,7 +33,7 @@ class MoQTInferencer:
         model: A config, needed only for a checkpoint that other tools wrote.
         weights: A `.pth`, `.safetensors` or `.onnx` file.
         show_progress: Whether to show a bar on a terminal.
-        device, precision, tta, backend: See `load_predictor`.
+        device, precision, tta: See `load_predictor`.
 
     Attributes:
         classes: The name of each label.
@@ -48,14 +48,13 @@ class MoQTInferencer:
         *,
         precision: str | None = None,
         tta: bool | Sequence[float] = False,
-        backend: str | None = None,
         show_progress: bool = True,
     ) -> None:
         if weights is None:
             if not isinstance(model, str | Path) or Path(model).suffix in ('', '.py'):
                 raise UserError('Give the trained weights: MoQTInferencer(weights=...).')
             model, weights = None, model
-        self.predictor = load_predictor(weights, device, precision, tta, model, backend)
+        self.predictor = load_predictor(weights, device, precision, tta, model)
         self.model = getattr(self.predictor, 'model', None)
         self.classes, self.score_thr = self.predictor.classes, self.predictor.score_thr
         self.show_progress = show_progress

@@ -17,7 +17,7 @@ from ..data.images import ImageError, read_image
 from ..engine.files import replacing
 from ..errors import UserError
 from . import outputs
-from .base import Predictor
+from .base import Predictor, checked_threshold
 from .predictor import load_predictor
 from .sources import Source, find_sources, is_inside
 from .streams import batches, map_ahead
@@ -67,8 +67,7 @@ def predict_files(
         score_thr: By default the checkpoint's own.
         **model_options: For `load_predictor`.
     """
-    if score_thr is not None and not 0 <= score_thr <= 1:
-        raise UserError(f'The score threshold must lie between 0 and 1, not {score_thr}.')
+    score_thr = None if score_thr is None else checked_threshold(score_thr)
     out_dir = Path(out_dir)
     folders = [out_dir / name for name in outputs.FOLDERS if cutouts or name != 'cutouts']
     inputs = [inputs] if isinstance(inputs, str | Path) else inputs

@@ -38,7 +38,6 @@ def load_predictor(
     precision: str | None = None,
     tta: bool | Sequence[float] = False,
     config: str | Path | Config | None = None,
-    backend: str | None = None,
 ) -> Predictor:
     """Load a `.pth`, `.safetensors` or `.onnx` file.
 
@@ -47,15 +46,14 @@ def load_predictor(
         precision: 'auto', 'fp32', 'bf16' or 'fp16'; by default the config's, as in testing.
         tta: Whether to merge flipped and rescaled views, or the scales to use.
         config: Needed only for a checkpoint that other tools wrote.
-        backend: What runs an ONNX file: 'onnxruntime' or 'openvino'.
     """
     if Path(weights).suffix.lower() != '.onnx':
-        if backend:
-            raise UserError(f'{backend} runs ONNX files. Make one with tools/export.py.')
         return TorchPredictor(weights, device, precision, tta, config)
     if tta or config is not None:
         raise UserError('An ONNX file is fixed: use the checkpoint for TTA or with a config.')
-    return OnnxPredictor(weights, backend or 'onnxruntime', str(device or 'cpu'), precision)
+    if precision not in (None, 'auto', 'fp32'):
+        raise UserError(f'An ONNX file runs in fp32, not {precision}.')
+    return OnnxPredictor(weights, str(device or 'cpu'))
 
 
 class TorchPredictor(Predictor):
@@ -165,7 +163,8 @@ def _tidy(found: InstanceData, size: tuple[int, int], score_thr: float) -> Insta
     """What any model returns, in the one form that `Predictor.run` promises."""
     if 'masks' not in found:
         raise UserError('This model predicts no masks.')
-    scores, order = found.scores.float().sort(descending=True, stable=True)
+    scores = found.get('mask_scores', found.scores)  # Mask Scoring R-CNN has both.
+    scores, order = scores.float().sort(descending=True, stable=True)
     order = order[scores >= score_thr]
     masks = found.masks.bool()
     if order.tolist() != list(range(len(masks))):

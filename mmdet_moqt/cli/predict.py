@@ -2,7 +2,7 @@ import argparse
 import signal
 
 from ..apis import predict_files
-from ..apis.onnx_predictor import BACKENDS
+from ..engine.allocator import keep_freed_memory
 from .model_options import add_model_options, add_tta_options, tta_scales
 
 
@@ -16,11 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--cutouts', action='store_true', help='write each instance as a PNG too')
     parser.add_argument('--batch-size', type=int, default=1, help='default: 1')
     add_tta_options(parser)
-    parser.add_argument('--backend', choices=BACKENDS, help='what runs an ONNX file')
     parser.add_argument('--config', help='only for a checkpoint that other tools wrote')
 
 
 def run(args: argparse.Namespace) -> int:
+    keep_freed_memory()
     summary = predict_files(
         args.checkpoint,
         args.inputs,
@@ -32,7 +32,6 @@ def run(args: argparse.Namespace) -> int:
         precision=args.precision,
         tta=tta_scales(args),
         config=args.config,
-        backend=args.backend,
     )
     print(
         f'Instances scoring {summary.score_thr:.3g} or more: {summary.instances:,}. '

@@ -133,6 +133,7 @@ def with_tta(cfg: Config, scales: Sequence[float] = SCALES) -> Config:
 def _unflip_and_encode(sample: DetDataSample) -> DetDataSample:
     # At once, so that only one view's bitmaps are in memory.
     instances = sample.pred_instances
+    instances.scores = instances.get('mask_scores', instances.scores)
     unflip = _FLIPS[sample.flip_direction if sample.get('flip') else None]
     instances.masks = [encode_mask(mask[unflip]) for mask in instances.masks.bool().cpu().numpy()]
     return sample

@@ -153,7 +153,6 @@ def test_an_interrupt_keeps_what_is_done(run, predictor, tmp_path, monkeypatch):
         (['--batch-size', '0'], 'at least 1'),
         (['--device', 'gpu'], 'Cannot use the device'),
         (['--tta-scales', '1024'], 'between 0.25 and 4'),
-        (['--backend', 'openvino'], 'runs ONNX files'),
     ],
 )
 def test_bad_options_are_explained(run, tmp_path, capsys, flags, message):

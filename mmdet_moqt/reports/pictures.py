@@ -1,0 +1,49 @@
+"""Pictures of what FEFE sees, and pictures for web pages. All are (H, W, 3) uint8 BGR."""
+
+import base64
+
+import cv2
+import numpy as np
+import torch
+
+from ..models.backbones.spectrum import amplitude_and_phase, frequency_views
+
+
+def shrink(image: np.ndarray, longest_side: int) -> np.ndarray:
+    """An image or a uint8 mask, no larger than `longest_side`."""
+    scale = min(longest_side / max(image.shape[:2]), 1)
+    height, width = (max(round(side * scale), 1) for side in image.shape[:2])
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def frequency_pictures(image: np.ndarray) -> dict[str, np.ndarray]:
+    """The image rebuilt from its phase alone and from its amplitude alone, by caption."""
+    planes = torch.from_numpy(image).permute(2, 0, 1)[None].float()
+    amplitude, _ = amplitude_and_phase(planes)
+    # With no phase, everything gathers at the origin, which is moved to the centre.
+    colours = torch.fft.irfft2(amplitude, image.shape[:2], norm='ortho')
+    phase = frequency_views(planes)[1]
+    views = {
+        'Phase only': 128 + 48 * phase,  # It has unit variance.
+        'Amplitude only': torch.fft.fftshift(colours, (2, 3)),
+    }
+    return {
+        name: view[0].permute(1, 2, 0).round().clamp(0, 255).byte().contiguous().numpy()
+        for name, view in views.items()
+    }
+
+
+def heat_map(values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """(h, w) values at the (H, W) `size`, from dark at their least to bright at their most."""
+    levels = (values - values.min()) * (255 / max(float(np.ptp(values)), 1e-6))
+    levels = cv2.resize(levels.astype(np.uint8), size[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS)
+
+
+def jpeg_uri(image: np.ndarray) -> str:
+    encoded = cv2.imencode('.jpg', image, (cv2.IMWRITE_JPEG_QUALITY, 85))[1]
+    return data_uri(encoded.tobytes(), 'image/jpeg')
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f'data:{media_type};base64,{base64.b64encode(content).decode()}'

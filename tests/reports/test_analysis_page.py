@@ -1,0 +1,62 @@
+import re
+
+import numpy as np
+import pytest
+
+from mmdet_moqt.data.layouts import find_splits
+from mmdet_moqt.data.reader import read_split
+from mmdet_moqt.evaluation import Detection, match
+from mmdet_moqt.reports.analysis_page import SplitResults, rank_images, render_page
+from mmdet_moqt.reports.overlay import PALETTE, draw_instances
+from mmdet_moqt.reports.pictures import frequency_pictures
+from mmdet_moqt.reports.plots import detection_rates
+
+
+@pytest.fixture
+def results(synthetic_data):
+    """Perfect masks that score 0.9, but 0.2 in the third image."""
+    truth = read_split(next(s for s in find_splits(synthetic_data) if s.name == 'val'))
+    predictions = [
+        [Detection(each.mask, 0.2 if index == 2 else 0.9, each.label) for each in sample.instances]
+        for index, sample in enumerate(truth.samples)
+    ]
+    return SplitResults('val', truth, predictions, match(truth, predictions))
+
+
+def test_the_table_and_the_ranking(results):
+    counts = [sample.count for sample in results.truth.samples]
+    recall = 1 - counts[2] / sum(counts)
+    rates = detection_rates(results.matches, np.array([0.2, 0.5, 0.95]))
+    assert rates['Recall'].tolist() == pytest.approx([1, recall, 0])
+    assert rank_images(results, 0.5) == [(0, 1), (1, 1), (3, 1), (4, 1), (2, 0)]
+
+    page = render_page({'Checkpoint': 'x'}, [results], 0.5)
+    cells = re.findall(r'<td>([\d.]+)</td>', page)[:8]
+    expected = [5, sum(counts), 100, 100, 100, 200 * recall / (1 + recall), 100, 100 * recall]
+    assert list(map(float, cells)) == pytest.approx(expected, abs=0.051)
+    assert results.truth.samples[2].name in page.partition('Worst images')[2]
+
+
+def test_a_model_that_finds_nothing_and_a_set_with_nothing_to_find(results):
+    truth, nothing = results.truth, [[]] * 5
+    blind = SplitResults('val', truth, nothing, match(truth, nothing))
+    assert '<td>0.0</td>' in render_page({'Checkpoint': 'x'}, [blind], 0.5)
+    truth = type(truth)(truth.classes, samples=[s._replace(instances=[]) for s in truth.samples])
+    empty = SplitResults('val', truth, results.predictions, match(truth, results.predictions))
+    assert 'Of 5 images with no instance, 4 ' in render_page({'Checkpoint': 'x'}, [empty], 0.5)
+
+
+def test_frequency_pictures_split_place_from_colour():
+    image = np.random.default_rng(0).integers(100, size=(21, 30, 3), dtype=np.uint8)
+    plain, moved, brighter = map(frequency_pictures, (image, np.roll(image, 7, 1), 2 * image))
+    for name, same, other in (('Phase only', brighter, moved), ('Amplitude only', moved, brighter)):
+        assert np.abs(plain[name].astype(int) - same[name]).max() <= 1
+        assert np.abs(plain[name].astype(int) - other[name]).mean() > 20
+
+
+def test_an_overlay_tints_only_its_masks():
+    image, masks = np.zeros((20, 20, 3), np.uint8), np.zeros((2, 20, 20), bool)
+    masks[0, 5:15, 5:15] = True
+    overlay = draw_instances(image, masks)
+    np.testing.assert_array_equal(overlay.any(2), masks[0])
+    assert tuple(overlay[5, 5]) == PALETTE[0] and not image.any()
