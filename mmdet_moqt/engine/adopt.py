@@ -29,7 +29,7 @@ def adopt_config(cfg: Config | dict[str, Any], training: bool | None) -> Config:
 
     wrapper = cfg.get('optim_wrapper') or {}
     if wrapper.get('type') == 'AmpOptimWrapper':  # As `--amp` leaves it.
-        asked = _AMP_PRECISIONS.get(wrapper.get('dtype'), cfg.get('precision', 'auto'))
+        asked = _AMP_PRECISIONS.get(wrapper.get('dtype', ''), cfg.get('precision', 'auto'))
         cfg.precision = 'auto' if asked == 'fp32' else asked
 
     if training is False or not cfg.get('train_dataloader'):

@@ -37,7 +37,8 @@ def build_optim_wrapper(
     if 'constructor' in cfg:
         return build_with_constructor(model, cfg)
 
-    model = model.module if is_model_wrapper(model) else model
+    if is_model_wrapper(model):
+        model = model.get_submodule('module')
     groups = _parameter_groups(model, cfg, cfg.pop('paramwise_cfg', None) or {})
     optimizer = dict(cfg.pop('optimizer'))
     # Before 2.4 there is no CPU kernel, and CUDA's can refuse channels_last 1×1 weights.

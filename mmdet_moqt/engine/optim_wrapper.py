@@ -129,8 +129,8 @@ class GuardedOptimWrapper(OptimWrapper):
         self._statistics = [
             statistic
             for norm in self._batch_norms
-            if norm.training and norm.track_running_stats
             for statistic in (norm.running_mean, norm.running_var)
+            if norm.training and statistic is not None
         ]
         if self._statistics:
             self._statistics_before = list(torch._foreach_mul(self._statistics, 1.0))

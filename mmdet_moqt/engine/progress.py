@@ -57,6 +57,17 @@ def early_log() -> Iterator[list[logging.LogRecord]]:
         logger.removeFilter(collect)
 
 
+@contextmanager
+def logging_to(logger: MMLogger) -> Iterator[None]:
+    """Make `logger` MMEngine's current one, and keep what follows the run out of its file."""
+    MMLogger._instance_dict.move_to_end(logger.instance_name)
+    try:
+        yield
+    finally:
+        MMLogger.get_instance(f'after_{logger.instance_name}')
+        MMLogger._instance_dict.move_to_end(f'after_{logger.instance_name}')
+
+
 def add_to_log_file(logger: logging.Logger, records: list[logging.LogRecord]) -> None:
     for handler in logger.handlers:
         if isinstance(handler, logging.FileHandler):

@@ -71,6 +71,8 @@ def restore(runner: Any, path: str) -> None:
             'Resume with the config in its work dir.'
         ) from error
     runner.train_loop.load_state_dict(checkpoint['loop'])
+    began_from = meta['config'].get('load_from')  # It stays on record, and is not read.
+    runner.cfg.load_from = began_from if isinstance(began_from, str) else None
     runner._randomness_cfg.update(seed=meta['seed'])
     runner.set_randomness(**runner._randomness_cfg)
 

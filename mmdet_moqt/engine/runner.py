@@ -1,6 +1,5 @@
 """The runner behind `runner_type = 'MoQTRunner'`, for MoQT and any other MMDetection model."""
 
-import copy
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -28,13 +27,13 @@ from .adopt import adopt_config
 from .allocator import keep_freed_memory
 from .checkpoint import save_checkpoint
 from .failures import explained_config_errors, explained_failures
-from .files import replacing, write_json
+from .files import write_json
 from .loading import with_machine_defaults
 from .optim import build_optim_wrapper
 from .precision import resolve_precision
-from .progress import add_to_log_file, early_log, quiet_terminal
+from .progress import add_to_log_file, early_log, logging_to, quiet_terminal
 from .results import METRICS, score_lines
-from .work_dir import check_work_dir, describe_machine, latest_checkpoint, locked
+from .work_dir import check_work_dir, describe_machine, latest_checkpoint, locked, write_config
 
 _timestamps_used: Counter[str] = Counter()
 
@@ -49,6 +48,9 @@ class MoQTRunner(Runner):
     """
 
     optim_wrapper: Any
+    _load_from: str | Path | None
+    _resume: bool
+    _has_loaded: bool
 
     @classmethod
     def from_cfg(cls, cfg: Config | dict, training: bool | None = None) -> 'MoQTRunner':
@@ -76,7 +78,7 @@ class MoQTRunner(Runner):
         super().__init__(*args, **kwargs)
 
     @property
-    def bare_model(self) -> nn.Module:
+    def bare_model(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
 
     def train(self) -> nn.Module:
@@ -207,7 +209,7 @@ class MoQTRunner(Runner):
             _check(self.cfg, training)
             self._checked_for = training
         try:
-            with explained_failures():
+            with explained_failures(), logging_to(self.logger):
                 yield
         except BaseException as error:
             self.call_hook('after_failure')
@@ -218,17 +220,7 @@ class MoQTRunner(Runner):
     @master_only
     def _record_run(self) -> None:
         Path(self.work_dir, METRICS).unlink(missing_ok=True)  # It describes older weights.
-        cfg = copy.deepcopy(self.cfg)
-        cfg.merge_from_dict({'randomness.seed': self.seed, 'resume': False, 'launcher': 'none'})
-        if self.resuming:
-            cfg.load_from = None
-        source = Path(self.cfg.filename or 'config.py')
-        target = Path(self.work_dir, source.stem + '.py')
-        if target.resolve() == source.resolve():  # Never over the user's own file.
-            target = target.with_name(f'{source.stem}_resolved.py')
-        object.__setattr__(cfg, '_format_python_code', True)
-        with replacing(target) as scratch:
-            scratch.write_text(cfg.pretty_text, encoding='utf-8')
+        write_config(self.cfg, self.seed)
         run = {'seed': self.seed, 'precision': self.precision, 'world_size': self.world_size}
         record = {**describe_machine(self.device), **run, 'command': sys.argv}
         write_json(record, Path(self.work_dir, 'run.json'))

@@ -45,7 +45,7 @@ class ResumableTrainLoop(BaseLoop):
         max_minutes: float | None = None,
         max_bad_steps: int = 10,
     ) -> None:
-        limits = {'max_iters': max_iters, 'val_interval': val_interval}
+        limits: dict[str, float] = {'max_iters': max_iters, 'val_interval': val_interval}
         if max_minutes is not None:
             limits['max_minutes'] = max_minutes
         for name, value in limits.items():

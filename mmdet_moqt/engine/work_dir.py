@@ -1,5 +1,6 @@
 """What a work dir holds, and keeping two runs out of one."""
 
+import copy
 import errno
 import os
 import platform
@@ -13,6 +14,7 @@ import torch
 from mmengine.config import Config
 
 from ..errors import UserError
+from .files import replacing
 
 LAST = 'last.pth'
 _LIBRARIES = ('mmdet_moqt', 'mmdet', 'mmengine', 'mmcv', 'torch', 'torchvision', 'timm', 'numpy')
@@ -62,6 +64,19 @@ def locked(work_dir: str | Path) -> Iterator[None]:
             if error.errno in (errno.EACCES, errno.EAGAIN):  # Else the file system has no locks.
                 raise UserError(f'Another process is training in {work_dir}.') from error
         yield
+
+
+def write_config(cfg: Config, seed: int) -> None:
+    """Leave the resolved config in its work dir, in a form that repeats the run."""
+    cfg = copy.deepcopy(cfg)
+    cfg.merge_from_dict({'randomness.seed': seed, 'resume': False, 'launcher': 'none'})
+    source = Path(cfg.filename or 'config.py')
+    target = Path(cfg.work_dir, source.stem + '.py')
+    if target.resolve() == source.resolve():  # Never over the user's own file.
+        target = target.with_name(f'{source.stem}_resolved.py')
+    object.__setattr__(cfg, '_format_python_code', True)
+    with replacing(target) as scratch:
+        scratch.write_text(cfg.pretty_text, encoding='utf-8')
 
 
 def describe_machine(device: torch.device) -> dict[str, Any]:

@@ -27,7 +27,8 @@ def draw_curves(curves: Mapping[str, Sequence[Sequence[float]]], path: str | Pat
     if lines:
         for text in score_axes.legend(lines, list(scores)).get_texts():
             text.set_parse_math(False)  # Test sets are named by users.
-    score_axes.set(title='mask AP', ylim=(0, None))
+    top = max((score for points in scores.values() for _, score in points), default=0)
+    score_axes.set(title='mask AP', ylim=(0, max(1, 1.1 * top)))
     for axes in figure.axes:
         axes.set_xlabel('iteration')
         axes.grid(alpha=0.3)

@@ -1,6 +1,7 @@
 """Every patch to mmcv, mmengine and mmdet. Nothing outside this package patches them."""
 
-from . import config_bases, mmcv_ops
+from . import config_bases, config_encoding, mmcv_ops
 
 mmcv_ops.install()
 config_bases.install()
+config_encoding.install()

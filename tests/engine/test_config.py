@@ -26,6 +26,11 @@ def test_a_broken_config_is_a_clear_error(tmp_path, text, message):
         load_config(tmp_path / 'broken.py')
 
 
+def test_a_config_saved_on_windows_reads_the_same(config, tmp_path):
+    (tmp_path / 'saved.py').write_text(config.read_text(), encoding='utf-8-sig', newline='\r\n')
+    assert load_config(tmp_path / 'saved.py').model == load_config(config).model
+
+
 def test_options_reach_validation_and_what_data_adds(config, synthetic_data):
     options = {'test_dataloader.batch_size': 3, 'val_dataloader.num_workers': 5}
     loader = load_config(config, synthetic_data, options).val_dataloader

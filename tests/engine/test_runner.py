@@ -102,7 +102,7 @@ def test_the_stored_weights_scores_and_threshold_are_those_of_the_ema(
     cfg = load_config(config, synthetic_data, {'load_from': str(tmp_path / 'run' / 'last.pth')})
     cfg.work_dir = str(tmp_path / 'test')
     runner = MoQTRunner.from_cfg(cfg, training=False)
-    assert best_threshold(runner.test()) == last['meta']['score_thr']
+    assert best_threshold(runner.test()) == last['meta']['score_thr'] is not None
     assert runner.metrics == read_json(tmp_path / 'run' / 'metrics.json')
     assert runner.metrics['val']['AP'] > 0
 
