@@ -6,7 +6,7 @@ model = dict(
     amplitude_backbone=dict(
         type='AmplitudeEncoder', model_name='resnet18.tv_in1k', pretrained=True
     ),
-    neck=dict(type='CamouflageDecoupling', embed_dims=256),
+    neck=dict(type='CamouflageDecoupling', embed_dims=256, dropout=0.1),
     head=dict(
         type='DCNetHead',
         num_classes=1,
@@ -15,6 +15,7 @@ model = dict(
         num_references=64,
         embed_dims=256,
         feedforward_channels=2048,
+        dropout=0.1,
         pixel_decoder=dict(
             type='MSDeformAttnPixelDecoder',
             encoder=dict(

@@ -16,7 +16,7 @@ model = dict(
         num_classes=1,
         in_channels=256,
         feat_channels=128,
-        transformer=dict(num_encoder_layers=6, num_decoder_layers=3),
+        transformer=dict(num_encoder_layers=6, num_decoder_layers=3, dropout=0.1),
         num_grids=[36, 24, 16],
         scale_ranges=[(1, 192), (96, 384), (192, 2048)],
         strides=[8, 16, 32],

@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
+from mmdet_moqt.data.configure import model_parts
 from mmdet_moqt.data.synthetic import write_synthetic_set
-from tests.tiny_baselines import METHODS, small_config
+from tests.tiny_baselines import METHODS, TINY_BACKBONE, small_config
 from tests.tiny_runs import train
 
 SIZE = 96
@@ -24,16 +25,19 @@ def three_images(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize('method', METHODS)
 def test_learns_its_training_images(method, three_images, tmp_path):
-    cfg = small_config(method, SIZE, 'resnet18.a1_in1k', ratio_range=(1, 1))
+    backbone = {**TINY_BACKBONE, 'channels': (16, 32, 32, 32)}
+    cfg = small_config(method, SIZE, backbone, ratio_range=(1, 1))
+    for part in model_parts(cfg.model):
+        part.update({key: 0.0 for key in ('dropout', 'ffn_drop') if key in part})
     pipeline = cfg.train_dataloader.dataset.pipeline
     pipeline[:] = [step for step in pipeline if step.type != 'RandomFlip']
     cfg.train_dataloader.batch_size = 3
-    cfg.train_cfg.update(max_iters=400, val_interval=20)
-    cfg.optim_wrapper.optimizer = dict(type='AdamW', lr=5e-4)
-    cfg.optim_wrapper.paramwise_cfg = dict(
-        custom_keys=dict(backbone=dict(lr_mult=0.2)), bypass_duplicate=True
-    )
-    cfg.param_scheduler = dict(type='FractionalLR', by_epoch=False, warmup=0.025)
+    cfg.train_cfg.update(max_iters=800, val_interval=40)
+    cfg.optim_wrapper.optimizer = dict(type='AdamW', lr=1e-3)
+    cfg.optim_wrapper.paramwise_cfg = dict(bypass_duplicate=True)
+    cfg.param_scheduler = dict(type='FractionalLR', by_epoch=False, decay='cosine', warmup=0.025)
+    cfg.precision = 'fp32'
+    del cfg.default_hooks.curves, cfg.default_hooks.samples
     cfg.default_hooks.checkpoint.save_best = None
     cfg.custom_hooks = [
         dict(
