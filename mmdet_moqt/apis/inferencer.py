@@ -53,7 +53,8 @@ class MoQTInferencer:
         if weights is None:
             if not isinstance(model, str | Path) or Path(model).suffix in ('', '.py'):
                 raise UserError('Give the trained weights: MoQTInferencer(weights=...).')
-            model, weights = None, model
+            weights = model
+            model = None
         self.predictor = load_predictor(weights, device, precision, tta, model)
         self.model = getattr(self.predictor, 'model', None)
         self.classes, self.score_thr = self.predictor.classes, self.predictor.score_thr

@@ -76,12 +76,11 @@ def _hartley(size: Any) -> tuple[Tensor, Tensor]:
     return wave[steps[:, None] * steps % size], (size - steps) % size
 
 
-def mask_boxes(masks: Tensor) -> Tensor:
-    """`postprocess.mask_boxes` without its reinterpretation of bytes, which ONNX lacks."""
-    bitmaps = masks.to(torch.uint8)
+def mask_boxes(logits: Tensor) -> Tensor:
+    """`postprocess.mask_boxes` from (K, H, W) logits, as ONNX cannot reduce booleans."""
     starts, ends = [], []
     for axis in (1, 2):
-        lines = bitmaps.amax(axis).float()
+        lines = (logits.amax(axis) > 0).float()
         numbers = torch.arange(1, lines.shape[1] + 1).float()
         ends.append((lines * numbers).amax(1))
         starts.append(ends[-1] - (lines * (ends[-1][:, None] + 1 - numbers)).amax(1))

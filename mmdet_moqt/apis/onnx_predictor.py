@@ -33,6 +33,7 @@ class OnnxPredictor(Predictor):
             raise UserError(f'This build of ONNX Runtime cannot use the device {device}.')
         options = runtime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
+        options.enable_cpu_mem_arena = False  # It would double the peak for a large photo.
         providers = [(provider, {'device_id': index} if index else {})]
         try:
             self.session = runtime.InferenceSession(str(path), options, providers)

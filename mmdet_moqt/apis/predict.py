@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +22,8 @@ from .predictor import load_predictor
 from .sources import Source, find_sources, is_inside
 from .streams import batches, map_ahead
 from .video import Video, VideoWriter
+
+_LARGE_MASK_BYTES = 2**26
 
 
 @dataclass
@@ -90,7 +92,7 @@ def predict_files(
         ahead = 4 if getattr(model, 'device', torch.device('cpu')).type != 'cpu' else 1
         frames = map_ahead(partial(_read, model), _frames(sources, bar), ahead * max(batch_size, 1))
         frames = _segmented(model, batches(frames, batch_size), summary.score_thr)
-        written = map_ahead(partial(_write, model, out_dir, cutouts), frames, ahead)
+        written = map_ahead(partial(_write, model, out_dir, cutouts), frames, ahead, _is_large)
         file.write('[')
         try:
             for problem in problems:
@@ -136,10 +138,15 @@ def _segmented(
     model: Predictor, frames: Iterable[list[_Frame]], score_thr: float
 ) -> Iterator[_Frame]:
     for batch in frames:
-        found = iter(model.run([f.prepared for f in batch if not f.problem], score_thr))
+        found = model.run([frame.prepared for frame in batch if not frame.problem], score_thr)
         for frame in batch:
-            frame.instances, frame.prepared = None if frame.problem else next(found), None
+            # Popped, or the masks would stay here all through the next batch.
+            frame.instances, frame.prepared = None if frame.problem else found.pop(0), None
             yield frame
+
+
+def _is_large(frame: _Frame) -> bool:
+    return not frame.problem and frame.instances.masks.numel() > _LARGE_MASK_BYTES
 
 
 def _write(
@@ -161,7 +168,7 @@ def _write(
     return frame, outputs.coco_records(instances, model.classes)
 
 
-def _with_videos(results: Iterable[tuple[_Frame, list[dict]]], out_dir: Path) -> Any:
+def _with_videos(results: Iterable[tuple[_Frame, list[dict]]], out_dir: Path) -> Generator:
     """Pass results on, adding each video frame's overlay to its video, in order."""
     writer = None
     try:

@@ -52,7 +52,8 @@ def silenced(model: Any, experts: Iterable[Expert]) -> Iterator[None]:
 @contextmanager
 def reusing_features(model: Any) -> Iterator[None]:
     """Inside, the backbone and the neck run once. Every prediction must be of the same image."""
-    extract, features = model.extract_feat, []
+    extract = model.extract_feat
+    features: list = []
 
     def once(*arguments: Any) -> Any:
         if not features:

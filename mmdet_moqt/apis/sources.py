@@ -35,7 +35,7 @@ def find_sources(
     """
     suffixes = IMAGE_SUFFIXES | VIDEO_SUFFIXES | _UNSUPPORTED_PHOTOS
     paths, roots, problems = [], [], []
-    for given in map(os.fspath, inputs):
+    for given in map(str, inputs):
         pattern = os.path.expanduser(given)
         exists = os.path.exists(pattern)
         found = []

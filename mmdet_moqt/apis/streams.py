@@ -12,15 +12,26 @@ T = TypeVar('T')
 R = TypeVar('R')
 
 
-def map_ahead(function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
-    """`map` on other threads, at most `ahead` items in front of the consumer."""
+def map_ahead(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    ahead: int,
+    is_large: Callable[[T], bool] = lambda item: False,
+) -> Iterator[R]:
+    """`map` on other threads, at most `ahead` items in front of the consumer.
+
+    A large item is done on this thread, so that memory never holds two, and freed memory is reused.
+    """
     with ThreadPoolExecutor(ahead) as threads:
         running: deque[Future[R]] = deque()
         for item in items:
-            running.append(threads.submit(function, item))
-            del item  # It may be a large image.
-            while running and (len(running) > ahead or running[0].done()):
+            large = is_large(item)
+            if not large:
+                running.append(threads.submit(function, item))
+            while running and (large or len(running) > ahead or running[0].done()):
                 yield running.popleft().result()
+            if large:
+                yield function(item)
         while running:
             yield running.popleft().result()
 

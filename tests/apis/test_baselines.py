@@ -1,0 +1,41 @@
+import pytest
+import torch
+
+from mmdet_moqt.apis import MoQTInferencer
+from mmdet_moqt.apis.analysis import analyze_model
+from mmdet_moqt.apis.onnx_graph import trace_to_onnx
+from mmdet_moqt.data import apply_data
+from mmdet_moqt.data.images import read_image
+from mmdet_moqt.engine import save_weights
+from mmdet_moqt.errors import UserError
+from mmdet_moqt.registry import MODELS
+from tests.tiny_baselines import SAFE_METHODS, small_config
+
+_QUICK = ('mask-rcnn', 'dcnet')
+
+
+@pytest.mark.parametrize(
+    'method', [m if m in _QUICK else pytest.param(m, marks=pytest.mark.slow) for m in SAFE_METHODS]
+)
+def test_a_baseline_predicts_from_its_weights_alone(method, synthetic_data, tmp_path):
+    cfg, path = apply_data(small_config(method), synthetic_data), tmp_path / 'model.safetensors'
+    meta = {'format_version': 1, 'config': cfg.to_dict(), 'dataset_meta': {'classes': ['animal']}}
+    save_weights({'state_dict': MODELS.build(cfg.model).state_dict(), 'meta': meta}, path)
+    image = read_image(min((synthetic_data / 'val' / 'images').iterdir()))
+    images = [image[:21, :50], image[:50, :45]]
+
+    for tta in (False, [1]):
+        inferencer = MoQTInferencer(weights=path, device='cpu', precision='fp32', tta=tta)
+        samples = inferencer(images, batch_size=2, return_datasamples=True)['predictions']
+        together, alone = samples[0].pred_instances, inferencer.predictor(images[0])
+        assert together.masks.shape[1:] == (21, 50) and torch.equal(together.masks, alone.masks)
+        assert together.scores.tolist() == sorted(alone.scores.tolist(), reverse=True)
+
+    if method in _QUICK:
+        assert len(alone)
+        with pytest.raises(UserError, match='Only MoQT'):
+            trace_to_onnx(inferencer.predictor)
+    if method == _QUICK[0]:
+        analyze_model(path, synthetic_data, tmp_path / 'report.html', precision='fp32')
+        page = (tmp_path / 'report.html').read_text('utf-8')
+        assert 'Worst images' in page and 'Inside MoQT' not in page
