@@ -17,16 +17,17 @@ from mmdet_moqt.experiments.folder import Study
 from mmdet_moqt.experiments.launch import Job, LocalLauncher, slot_environments
 from tests.tiny_runs import assert_same_weights
 
-# Runs each task of the script at once and in turn, with the variables that Slurm would set.
+PATIENCE = 600  # Seconds, so that a hang ends.
+# Runs the script's tasks in turn and in the background, with the variables that Slurm would set.
 SBATCH = """#!/bin/bash
 export SLURM_JOB_ID=$$ SLURM_NTASKS=1 SLURM_JOB_NUM_NODES=1 SLURM_NODEID=0 SLURM_PROCID=0
 export SLURM_LOCALID=0
 last=$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' "$1")
 for task in $(seq 0 "${last:-0}"); do
     [ -n "$last" ] && export SLURM_ARRAY_JOB_ID=$$ SLURM_ARRAY_TASK_ID=$task
-    bash "$1" >> "$MOCK/log" 2>&1
-    if [ -e "$MOCK/requeued" ]; then rm "$MOCK/requeued"; bash "$1" >> "$MOCK/log" 2>&1; fi
-done
+    bash "$1"
+    if [ -e "$MOCK/requeued" ]; then rm "$MOCK/requeued"; bash "$1"; fi
+done >> "$MOCK/log" 2>&1 &
 echo "Submitted batch job $$"
 """
 MOCK_SLURM = {
@@ -57,8 +58,9 @@ def start_sweep(bench, *arguments):
 
 
 def wait_for_checkpoint(bench, process):
+    deadline = time.monotonic() + PATIENCE
     while not any(bench.folder.glob('trials/*/last.pth')):
-        assert process.poll() is None
+        assert process.poll() is None and time.monotonic() < deadline
         time.sleep(0.05)
 
 
@@ -113,31 +115,31 @@ def test_jobs_run_side_by_side_and_a_crash_stops_no_other(monkeypatch, tmp_path)
 @pytest.mark.slow
 def test_a_stopped_sweep_resumes_and_survives_a_bad_trial(real_bench, capsys):
     arguments = ['--set', 'param_scheduler.decay=cosine,nonsense', '--jobs', 2, '--cfg-options']
-    arguments += ['train_cfg.max_iters=100', 'default_hooks.checkpoint.interval=5']
+    arguments += ['train_cfg.max_iters=40', 'default_hooks.checkpoint.interval=5']
     process = start_sweep(real_bench, *arguments)
     wait_for_checkpoint(real_bench, process)
     process.terminate()
-    assert process.wait() == 128 + signal.SIGTERM
+    assert process.wait(PATIENCE) == 128 + signal.SIGTERM
     assert real_bench.sweep(*arguments) == 1
     assert 'decay must be step, cosine or linear' in capsys.readouterr().out
     study = Study.open(real_bench.folder)
     good, bad = study.trials
-    assert study.result(good)['iterations'] == 100 and not study.result(bad)
+    assert study.result(good)['iterations'] == 40 and not study.result(bad)
     assert 'Resumed at iteration' in (study.work_dir(good) / 'trial.log').read_text()
 
 
 @pytest.mark.slow
 def test_slurm_runs_an_array_and_requeues_at_the_time_limit(real_bench, slurm):
     real_bench.folder = real_bench.folder.with_name("it's a $(study)")
-    arguments = ['--set', 'train_cfg.max_iters=100,2', '--slurm', 'partition=a,b', 'time=5']
+    arguments = ['--set', 'train_cfg.max_iters=40,2', '--slurm', 'partition=a,b', 'time=5']
     process = start_sweep(
         real_bench, *arguments, '--jobs', 1, '--cfg-options', 'default_hooks.checkpoint.interval=5'
     )
     wait_for_checkpoint(real_bench, process)
     os.kill(int((slurm / 'pid').read_text()), signal.SIGUSR2)
-    assert process.wait() == 0
+    assert process.wait(PATIENCE) == 0
     study = Study.open(real_bench.folder)
-    assert [study.result(trial)['iterations'] for trial in study.trials] == [100, 2]
+    assert [study.result(trial)['iterations'] for trial in study.trials] == [40, 2]
     assert 'Resumed at iteration' in (study.work_dir(study.trials[0]) / 'trial.log').read_text()
     assert len(study.costs()['models']) == 2
 
