@@ -29,7 +29,7 @@ def resampled_ap(matches: Matches, weights: np.ndarray) -> np.ndarray:
     for label in np.unique(matches.true_labels[counted]):
         own = matches.labels == label
         images, matched = matches.images[own], (matches.instances[:, own] >= 0).any(axis=0)
-        gaps = np.cumsum(matched) - matched  # How many matched detections precede each one.
+        gaps: np.ndarray = np.cumsum(matched) - matched  # The matched detections before each.
         strays = sparse.csr_matrix(
             (np.ones((~matched).sum(), np.float32), (gaps[~matched], images[~matched])),
             shape=(matched.sum() + 1, weights.shape[1]),

@@ -67,6 +67,8 @@ class Protocol:
                 raise UserError(f'--{name.replace("_", "-")} must be above 0, not {value}.')
         if self.epochs and self.minutes:
             raise UserError('Give --epochs or --minutes, not both.')
+        if self.epochs and {_ITERATIONS, _MINUTES} & self.options.keys():
+            raise UserError('--epochs and --cfg-options both set the length of training.')
         if self.seeds is not None and not (
             all(isinstance(seed, int) and 0 <= seed < 2**32 for seed in self.seeds)
             and 0 < len(self.seeds) == len(set(self.seeds))
@@ -127,11 +129,9 @@ class Planner:
     def _set_budget(self, cfg: Config, options: Mapping[str, Any]) -> None:
         loop, protocol = cfg.train_cfg, self.protocol
         options = {key.removeprefix('+'): value for key, value in options.items()}
-        if _ITERATIONS in options:
-            return
         if minutes := options.get(_MINUTES, protocol.minutes):
-            loop.update(max_minutes=minutes, max_iters=_ENDLESS)
-        elif protocol.epochs:
+            loop.update(max_minutes=minutes, max_iters=options.get(_ITERATIONS, _ENDLESS))
+        elif protocol.epochs and _ITERATIONS not in options:
             batch = cfg.train_dataloader.get('batch_size', 1)
             if not isinstance(batch, int) or batch < 1:
                 raise UserError(f'train_dataloader.batch_size must be 1 or more, not {batch!r}.')

@@ -15,7 +15,7 @@ from .tables import Spread
 _PANEL = (4.8, 3.6)  # Inches.
 _MARKERS = 'osD^v'
 _MAX_LEGEND = 25
-_LITERAL_TEXT = {'text.parse_math': False}  # Labels are users' text.
+_LITERAL_TEXT: Any = {'text.parse_math': False}  # Labels are users' text.
 
 
 class Point(NamedTuple):

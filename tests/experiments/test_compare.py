@@ -24,6 +24,12 @@ def test_only_the_clock_ends_equal_minutes(bench):
     assert all(loop.max_iters == loop.val_interval == 10**9 for loop in loops)
 
 
+def test_a_limit_on_iterations_keeps_the_minutes(bench):
+    bench.run('compare', bench.config, '--minutes', 6, '--cfg-options', 'train_cfg.max_iters=9')
+    (cfg,) = bench.configs()
+    assert (cfg.train_cfg.max_minutes, cfg.train_cfg.max_iters) == (6, 9)
+
+
 def test_one_scale_and_recipe_for_all(bench):
     names = 'moqt_r50_cod10k', 'mask-rcnn_r50_cod10k'
     bench.run('compare', *names, '--small', 128, '--recipe', 'moqt_r18_quick', '--dry-run')

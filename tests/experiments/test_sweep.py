@@ -49,6 +49,7 @@ def test_a_grid_with_seeds_ends_in_tables_and_a_plot(bench):
         ([*EXPERTS, '--seeds', '1', '1'], 'different whole numbers'),
         ([*EXPERTS, '--minutes', 'nan'], 'above 0'),
         ([*EXPERTS, '--minutes', '1', '--epochs', '1'], 'not both'),
+        ([*EXPERTS, '--epochs', '1', '--cfg-options', 'train_cfg.max_iters=1'], 'both set'),
         ([*EXPERTS, '--jobs', '0'], '1 or more'),
         (['--grid', 'moqt_r18_quick'], 'no sweep file'),
         (['--set', *(f'+k{i}=1,2' for i in range(40))], 'limit is 10,000'),
