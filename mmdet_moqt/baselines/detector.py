@@ -95,7 +95,7 @@ class SafeDetector(BaseDetector):
         """Boolean masks of `size`, boxes inside the image, and nothing internal to the head."""
         masks = found.masks.bool()
         boxes = found.bboxes if self.predicts_boxes else mask_boxes(masks)
-        extent, found_extent = (boxes.new_tensor(s[::-1] * 2) for s in (size, masks.shape[1:]))
+        extent, found_extent = (boxes.new_tensor([w, h, w, h]) for h, w in (size, masks.shape[1:]))
         return InstanceData(
             scores=found.scores,
             labels=found.labels.long(),
@@ -134,10 +134,9 @@ def _networks(parent: nn.Module) -> Iterator[nn.Module]:
 
 def _unpadded(sample: DetDataSample) -> tuple[int, int]:
     """The input's size without padding. `Pad` in a pipeline counts its own into `img_shape`."""
-    if 'scale_factor' not in sample:
-        return sample.ori_shape[:2]
-    (height, width), (x_scale, y_scale) = sample.ori_shape[:2], sample.scale_factor[:2]
-    return round(height * y_scale), round(width * x_scale)
+    x_scale, y_scale = sample.get('scale_factor', (1, 1))[:2]
+    height, width = round(sample.ori_shape[0] * y_scale), round(sample.ori_shape[1] * x_scale)
+    return min(height, sample.img_shape[0]), min(width, sample.img_shape[1])
 
 
 def _enlarge(masks: Tensor, size: Sequence[int]) -> Tensor:

@@ -9,7 +9,7 @@ from mmengine.config import Config, ConfigDict
 
 from ..data.configure import is_type, model_parts
 from ..errors import UserError
-from ..models import TimmBackbone
+from ..models.backbones import TimmBackbone, feature_channels
 
 _SIZE_KEYS = {'LargeScaleJitter': 'size', 'RandomChoiceResize': 'scales', 'Resize': 'scale'}
 _FULL_WIDTH, _GROUP = 256, 32
@@ -63,6 +63,9 @@ def scale_down(
         if isinstance(part.get('in_channels'), list | tuple):
             part['in_channels'] = list(channels)
     _scale_proposals(cfg.model, ratio)
+    if size == 64 and cfg.model.get('neck', {}).get('add_extra_convs'):
+        # On a CPU, torch's bf16 weight gradient of a strided 3×3 convolution on one pixel is noise.
+        cfg.precision = 'fp32'
     return cfg
 
 
@@ -70,7 +73,7 @@ def _resize_pipelines(cfg: Config, size: int, ratio_range: tuple[float, float]) 
     """Replace the step of each pipeline that owns the size, and return the first one's size."""
     training = dict(type='LargeScaleJitter', size=size, ratio_range=ratio_range)
     testing = dict(type='Resize', scale=(size, size), keep_ratio=True)
-    sizes = []
+    sizes: list[int] = []
     for name in ('train_dataloader', 'val_dataloader', 'test_dataloader', 'unused_test'):
         for pipeline in [p['pipeline'] for p in model_parts(cfg.get(name)) if 'pipeline' in p]:
             owners = [
@@ -99,7 +102,7 @@ def _swap_backbone(model: ConfigDict, backbone: str | Mapping[str, Any]) -> list
     arguments = {'model_name': backbone} if isinstance(backbone, str) else backbone
     pretrained = model.backbone.get('pretrained') is not False
     model.backbone = {'type': 'TimmBackbone', 'pretrained': pretrained, **arguments}
-    return TimmBackbone(**arguments).out_channels
+    return feature_channels(TimmBackbone(**arguments))
 
 
 def _narrow(part: dict, factor: float) -> None:

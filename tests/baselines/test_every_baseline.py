@@ -30,7 +30,7 @@ def test_one_step_and_one_prediction(method, device, precision, num_classes):
     model = small_model(method, num_classes=num_classes).to(device)
     before = [parameter.clone() for parameter in model.parameters()]
     optimizer = build_optim_wrapper(model, full_config(method).optim_wrapper, precision)
-    losses = model.train_step(scenes(2, num_classes=num_classes), optimizer)
+    losses = model.train_step(scenes(2, 96, num_classes), optimizer)
     assert losses['loss'].isfinite() and not optimizer.skipped
     assert not all(map(torch.equal, before, model.parameters()))
 

@@ -73,3 +73,8 @@ def test_a_pipeline_of_unknown_size_is_refused():
     del cfg.train_dataloader.dataset.pipeline[2]
     with pytest.raises(UserError, match='train_dataloader'):
         scale_down(cfg, 256)
+
+
+def test_a_pyramid_that_ends_on_one_pixel_trains_in_fp32():
+    precisions = [scale_down(full_config('condinst'), s, TINY_BACKBONE).precision for s in (64, 96)]
+    assert precisions == ['fp32', 'auto']

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmdet.models.dense_heads import SOLOHead, SOLOV2Head
-from mmengine.model import bias_init_with_prob
+from mmengine.model import bias_init_with_prob, normal_init
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
@@ -39,7 +39,7 @@ class OSFormerHead(SOLOV2Head):
     def _init_layers(self) -> None:
         width = self.in_channels
         self.classifier = nn.Conv2d(width, self.num_classes, 1)
-        nn.init.constant_(self.classifier.bias, bias_init_with_prob(0.01))
+        normal_init(self.classifier, std=0.01, bias=bias_init_with_prob(0.01))
         # DCIN's mask is w·F + b. Here b is the kernel's last entry, and F gets a channel of ones.
         self.kernel_out_channels = width + 1
         self.instance_embedding = nn.Conv2d(width, width, 1)
