@@ -44,7 +44,7 @@ def check_config(cfg: Config, training: bool) -> None:
                 log_split(split, annotations)
         model_classes = model_classes or classes
         if classes:
-            _check_classes(model, model_classes, classes, stage, findings)
+            _check_classes(model, model_classes or classes, classes, stage, findings)
         if stage != 'train':
             _check_evaluator(cfg, stage, findings)
     findings.raise_problems()

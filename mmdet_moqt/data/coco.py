@@ -21,7 +21,7 @@ from .records import (
     is_left_out,
     parse_id,
 )
-from .rle import fill_polygons, parse_rle, refit
+from .rle import Rle, fill_polygons, parse_rle, refit
 
 MAX_FILE_BYTES = 2 * 1024**3
 UNREADABLE = 'Missing or unreadable images'
@@ -239,6 +239,7 @@ def _add_instance(
         raise ValueError(f'"iscrowd" is {crowd!r}, not 0 or 1')
 
     segmentation = record.get('segmentation') or []
+    mask: Rle | None
     if isinstance(segmentation, dict):
         mask = parse_rle(segmentation)
         drawn_at, fits = tuple(mask['size']), nearly_equal(mask['size'], canvas)
@@ -261,7 +262,7 @@ def _add_instance(
         to.findings.note(NO_AREA, where)
         return
     # COCO's size ranges and box AP go by the file's own figures.
-    area, box = record.get('area'), record.get('bbox')
+    area, box = record.get('area'), record.get('bbox', [])
     if isinstance(area, int | float) and 0 < area <= canvas[0] * canvas[1]:
         instance = instance._replace(area=area)
     if _box_agrees(box, instance.box):

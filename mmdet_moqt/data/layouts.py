@@ -102,8 +102,8 @@ def _json_files(root: Path) -> Iterator[Split]:
         for file in files if len(files) <= 5 else ():  # More are one for each image.
             is_coco, stated = look.sniff(file)
             beside = folder if look.files(folder, *IMAGE_SUFFIXES) else None
-            if is_coco and (images := stated or look.child(folder, look.IMAGE_DIRS) or beside):
-                yield look.make_split(root.name if folder == shared else folder.name, images, file)
+            if is_coco and (found := stated or look.child(folder, look.IMAGE_DIRS) or beside):
+                yield look.make_split(root.name if folder == shared else folder.name, found, file)
 
 
 def _yolo(root: Path) -> Iterator[Split]:

@@ -1,8 +1,9 @@
-"""The loaders that `InstanceDataset` puts in the place of MMDetection's."""
+"""The first and last steps that `InstanceDataset` puts in the place of MMDetection's."""
 
+import cv2
 import numpy as np
 from mmcv.transforms import LoadImageFromFile
-from mmdet.datasets.transforms import LoadAnnotations
+from mmdet.datasets.transforms import LoadAnnotations, PackDetInputs
 from mmdet.registry import TRANSFORMS
 from mmdet.structures.mask import BitmapMasks
 
@@ -32,8 +33,27 @@ class LoadRleAnnotations(LoadAnnotations):
         results['gt_masks'] = masks
 
 
+@TRANSFORMS.register_module()
+class PackPlanarInputs(PackDetInputs):
+    """`PackDetInputs` with the same result, but with OpenCV's faster copy from HWC to CHW."""
+
+    def transform(self, results: dict) -> dict:
+        image = results.get('img')
+        if isinstance(image, np.ndarray) and image.ndim == 3 and image.dtype == np.uint8:
+            if image.strides[1] < 0:  # `RandomFlip` leaves a mirrored view, which is slow to read.
+                image = cv2.flip(image[:, ::-1], 1)
+            planes = np.empty((image.shape[2], *image.shape[:2]), np.uint8)
+            cv2.split(image, list(planes))
+            results = {**results, 'img': planes.transpose(1, 2, 0)}
+        return super().transform(results)
+
+
 def with_our_loaders(pipeline: list) -> list:
-    ours = {'LoadImageFromFile': LoadUprightImage, 'LoadAnnotations': LoadRleAnnotations}
+    ours = {
+        'LoadImageFromFile': LoadUprightImage,
+        'LoadAnnotations': LoadRleAnnotations,
+        'PackDetInputs': PackPlanarInputs,
+    }
     steps = []
     for step in pipeline:
         kind = step['type'] if isinstance(step, dict) else ''

@@ -161,7 +161,7 @@ def _range_around(pixels: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray
 def _solid_values(index: np.ndarray) -> int:
     """How many values fill a 3×3 square somewhere, as stray pixels do not."""
     low, high = _range_around(index, 3)
-    return np.count_nonzero(np.bincount(index[low == high])[1:])
+    return int(np.count_nonzero(np.bincount(index[low == high])[1:]))
 
 
 def _is_soft(brightness: np.ndarray, index: np.ndarray, count: int) -> bool:
@@ -182,7 +182,7 @@ def _is_soft(brightness: np.ndarray, index: np.ndarray, count: int) -> bool:
         return bool(only_specks and dark.any() and brightness[light].min() < peak)
     # Noise, and the shades of an enlarged edge, are strewn thinly over the whole outline.
     boxes = [(y.stop - y.start) * (x.stop - x.start) for y, x in ndimage.find_objects(index)]
-    return np.count_nonzero(areas < 0.1 * np.array(boxes)) > np.count_nonzero(areas > 1) / 2
+    return bool((areas < 0.1 * np.array(boxes)).sum() > (areas > 1).sum() / 2)
 
 
 def _has_several_plateaus(pixels: np.ndarray, brightness: np.ndarray) -> bool:
@@ -194,4 +194,4 @@ def _has_several_plateaus(pixels: np.ndarray, brightness: np.ndarray) -> bool:
     if not len(plateaus):
         return False
     others = np.count_nonzero(abs(plateaus - np.median(plateaus, axis=0)).max(axis=1) > peak / 6)
-    return others > max(25, 0.02 * len(plateaus))
+    return bool(others > max(25, 0.02 * len(plateaus)))

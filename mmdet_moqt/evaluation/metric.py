@@ -70,7 +70,7 @@ class InstanceMetric(CocoMetric):
         if 'splits' not in (self.dataset_meta or {}):
             raise UserError('InstanceMetric needs an InstanceDataset with test_mode=True.')
         by_path = dict(results)
-        metrics = {}
+        metrics: dict[str, float] = {}
         for entry in self.dataset_meta['splits']:
             split = Split(**entry)
             truth = read_split(split, self.dataset_meta['classes'])

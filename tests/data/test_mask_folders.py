@@ -1,8 +1,6 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 
@@ -159,8 +157,8 @@ def test_masks_of_exif_rotated_images(tmp_path, mask):
     assert ap_of_true_masks(tmp_path, upright) == {'val': 100}
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.integers(0, 2**32), st.sampled_from(['binary', 'grey', 'deep', 'colour', 'palette']))
+@pytest.mark.parametrize('seed', range(12))
+@pytest.mark.parametrize('form', ['binary', 'grey', 'deep', 'colour', 'palette'])
 def test_masks_survive_the_trip_through_coco(tmp_path_factory, seed, form):
     rng, root = np.random.default_rng(seed), tmp_path_factory.mktemp('trip')
     height, width = rng.integers(8, 40, 2)

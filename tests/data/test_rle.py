@@ -1,18 +1,17 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis.extra.numpy import array_shapes, arrays
 
 from mmdet_moqt.data.rle import decode_masks, encode_masks, parse_rle
 from tests.data_files import box_masks, rle
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
-@given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=9)))
-def test_coding_equals_pycocotools(mask):
-    assert encode_masks(torch.from_numpy(mask[None])) == [rle(mask)]
-    assert (decode_masks([parse_rle(rle(mask))], mask.shape)[0] == mask).all()
+def test_coding_equals_pycocotools():
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        mask = rng.random(rng.integers(1, 10, 2)) < rng.uniform(-0.1, 1.1)
+        assert encode_masks(torch.from_numpy(mask[None])) == [rle(mask)]
+        assert (decode_masks([parse_rle(rle(mask))], mask.shape)[0] == mask).all()
 
 
 def test_long_and_shrinking_runs():
