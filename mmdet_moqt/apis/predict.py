@@ -115,9 +115,9 @@ def _frames(sources: Sequence[Source], bar: tqdm) -> Iterator[_Frame]:
         if not source.is_video:
             yield _Frame(source)
             continue
-        video = Video(source.path)
-        bar.total += max(video.count - 1, 0)
         try:
+            video = Video(source.path)
+            bar.total += max(video.count - 1, 0)
             for number, image in enumerate(video):
                 yield _Frame(source, number, video.rate, image)
         except ImageError as error:

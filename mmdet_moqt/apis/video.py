@@ -19,11 +19,12 @@ class Video:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._capture = cv2.VideoCapture(path, cv2.CAP_FFMPEG)
+        self._capture = cv2.VideoCapture(_as_text(path), cv2.CAP_FFMPEG)
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         self.count = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
         rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = rate if 0 < rate <= 1000 else _FALLBACK_RATE
+        # MPEG-4 states a rate as a fraction with at most 16 bits above the line.
+        self.rate = round(rate, 2) if 0.01 <= rate <= 600 else _FALLBACK_RATE
 
     def __iter__(self) -> Iterator[np.ndarray]:
         read = 0
@@ -46,7 +47,8 @@ class VideoWriter:
         # The codec takes only even sides, and OpenCV would crop the others.
         self._size = tuple(side + side % 2 for side in size[1::-1])
         codec = cv2.VideoWriter.fourcc(*'mp4v')
-        self._writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, codec, round(rate, 2), self._size)
+        name = _as_text(path)
+        self._writer = cv2.VideoWriter(name, cv2.CAP_FFMPEG, codec, rate, self._size)
         if not self._writer.isOpened():
             raise UserError(f'Cannot write the video {path}.')
 
@@ -55,3 +57,10 @@ class VideoWriter:
 
     def close(self) -> None:
         self._writer.release()
+
+
+def _as_text(path: str | Path) -> str:
+    try:
+        return str(path).encode().decode()
+    except UnicodeError:  # It would crash OpenCV.
+        raise ImageError(f'The path of the video {path!r} is not UTF-8. Rename it.') from None

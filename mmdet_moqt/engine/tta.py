@@ -12,7 +12,7 @@ from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
 from pycocotools import mask as coco_mask
 
-from ..data.configure import is_type
+from ..data.configure import is_type, own_dataset
 from ..data.rle import Rle, decode_crop, encode_mask
 from ..errors import UserError
 from ..models.postprocess import mask_boxes
@@ -123,7 +123,7 @@ def with_tta(cfg: Config, scales: Sequence[float] = SCALES) -> Config:
     """A copy of `cfg` that tests with `InstanceTTA`."""
     cfg = copy.deepcopy(cfg)
     if cfg.get('test_dataloader'):
-        dataset = cfg.test_dataloader.dataset
+        dataset = own_dataset(cfg, 'test') or cfg.test_dataloader.dataset
         dataset.pipeline = augmented_pipeline(dataset.pipeline, scales)
         hook = {'type': 'PrepareTTAHook', 'tta_cfg': {'type': 'InstanceTTA'}}
         cfg.custom_hooks = [*(cfg.get('custom_hooks') or ()), hook]

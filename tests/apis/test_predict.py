@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import sys
 import weakref
 
 import cv2
@@ -10,6 +12,7 @@ from pycocotools import mask as coco_mask
 
 from mmdet_moqt.apis import predict_files
 from mmdet_moqt.apis.sources import find_sources, unique_stems
+from mmdet_moqt.apis.streams import map_ahead
 from mmdet_moqt.cli import run_command
 from mmdet_moqt.data.images import read_image
 from mmdet_moqt.errors import UserError
@@ -27,8 +30,8 @@ def files(folder):
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob('[!.]*') if p.is_file())
 
 
-def write_video(path, count, size=(64, 48)):
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*'MJPG'), 12, size)
+def write_video(path, count, size=(64, 48), rate=12):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*'MJPG'), rate, size)
     for frame in np.random.default_rng(0).integers(256, size=(count, *size[::-1], 3), dtype='u1'):
         writer.write(frame)
     writer.release()
@@ -109,6 +112,16 @@ def test_a_video_gives_a_video(predictor, tmp_path):
     assert {entry['frame'] for entry in entries(tmp_path / 'out')} == set(range(5))
 
 
+@pytest.mark.skipif(sys.platform != 'linux', reason='other systems refuse such names')
+def test_a_video_whose_name_is_not_utf_8_is_reported(predictor, tmp_path):
+    write_video(tmp_path / 'café.avi', 2, rate=30000 / 1001)
+    shutil.copy(tmp_path / 'café.avi', tmp_path / os.fsdecode(b'caf\xe9.avi'))
+    summary = predict_files(predictor, tmp_path, tmp_path / 'out')
+    assert summary.images == 2 and 'Rename it' in summary.problems[0]
+    video = cv2.VideoCapture(str(tmp_path / 'out' / 'overlays' / 'café.mp4'))
+    assert video.get(cv2.CAP_PROP_FPS) == pytest.approx(29.97, abs=0.01)
+
+
 def test_a_truncated_video_is_reported(predictor, tmp_path):
     write_video(tmp_path / 'a.avi', 12)
     data = (tmp_path / 'a.avi').read_bytes()
@@ -131,6 +144,14 @@ def test_only_a_few_images_are_in_memory(run, predictor, tmp_path, monkeypatch):
     monkeypatch.setattr('mmdet_moqt.apis.predict.read_image', watched)
     predict_files(predictor, tmp_path, tmp_path / 'out')
     assert len(read) == 20 and max(alive) <= 5
+
+
+def test_large_items_keep_their_order_and_are_never_ahead():
+    taken = []
+    items = (taken.append(number) or number for number in range(8))
+    results = [(n, len(taken)) for n in map_ahead(abs, items, 3, lambda number: number in (2, 5))]
+    assert [number for number, _ in results] == list(range(8))
+    assert (results[2], results[5]) == ((2, 3), (5, 6))
 
 
 def test_an_interrupt_keeps_what_is_done(run, predictor, tmp_path, monkeypatch):
