@@ -3,6 +3,7 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from mmdet.models.detectors import BaseDetector
@@ -76,10 +77,11 @@ class MoQT(BaseDetector):
     ) -> QueryPredictions:
         sizes = [tuple(sample.img_shape[:2]) for sample in samples] if samples else None
         if self.training and (options := self.train_cfg.get('compile')):
-            defaults = {'dynamic': False, 'mode': 'reduce-overhead' if images.is_cuda else None}
+            settings: dict[str, Any] = {'dynamic': False}
+            settings['mode'] = 'reduce-overhead' if images.is_cuda else None
+            settings.update({} if options is True else options)
             # Compiled code is cached by function, so only the first call compiles.
-            network = torch.compile(self.network, **defaults | ({} if options is True else options))
-            return network(images, sizes)
+            return torch.compile(self.network, **settings)(images, sizes)
         return self.network(images, sizes)
 
     def loss(self, images: Tensor, samples: Sequence[DetDataSample]) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ SMALL = dict(layers=(2, 1, 1, 1), channels=(8, 8, 16, 16))
 
 
 def backbone_with_statistics(name, **kwargs):
-    backbone = TimmBackbone(name, pretrained=False, **SMALL, **kwargs)
+    backbone = TimmBackbone(name, pretrained=False, **{**SMALL, **kwargs})
     for norm in backbone._batch_norms():
         for tensor in (norm.weight, norm.running_var):
             tensor.data.uniform_(0.5, 1.5)
@@ -43,8 +43,8 @@ def test_folding_gives_timms_values_and_gradients(name, with_cp):
 @pytest.mark.parametrize('name', ['resnet18', 'resnet50'])
 @torch.no_grad()
 def test_fused_prediction_gives_timms_values_at_each_size_and_precision(name):
-    backbone = backbone_with_statistics(name).eval()
-    for shape in [(1, 3, 64, 96), (3, 3, 32, 32)]:
+    backbone = backbone_with_statistics(name, channels=(128, 8, 16, 16)).eval()
+    for shape in [(2, 3, 72, 32), (3, 3, 32, 32)]:  # The first is tall enough for Winograd.
         images = torch.randn(shape)
         expected = plain(backbone, images)
         torch.testing.assert_close(list(backbone(images)), expected, atol=1e-4, rtol=1e-3)

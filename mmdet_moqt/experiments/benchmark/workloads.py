@@ -12,7 +12,7 @@ from mmcv.transforms import Compose
 from mmdet.registry import DATASETS, MODELS
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
-from mmengine.model import revert_sync_batchnorm
+from mmengine.model import BaseModel, revert_sync_batchnorm
 from torch import nn
 
 from ...data import apply_data
@@ -56,7 +56,7 @@ class Workload:
     model: nn.Module | None = None
 
 
-def _model(cfg: Config, device: str) -> nn.Module:
+def _model(cfg: Config, device: str) -> BaseModel:
     return revert_sync_batchnorm(MODELS.build(cfg.model)).to(device)
 
 

@@ -28,6 +28,8 @@ class TimmBackbone(BaseModule):
         **model_kwargs: Passed to `timm.create_model`.
     """
 
+    model: Any
+
     def __init__(
         self,
         model_name: str,
@@ -44,7 +46,7 @@ class TimmBackbone(BaseModule):
         if model_name not in known or 'checkpoint_path' in model_kwargs:
             raise UserError(f'timm has no model "{model_name}": see timm.list_pretrained().')
         self.pretrained = pretrained
-        self.model: Any = timm.create_model(model_name, **model_kwargs)
+        self.model = timm.create_model(model_name, **model_kwargs)
         stages = {stage['reduction']: i for i, stage in enumerate(self.model.feature_info)}
         if not (stages.keys() >= set(STRIDES) and hasattr(self.model, 'forward_intermediates')):
             raise UserError(f'{model_name} does not give feature maps at strides {STRIDES}.')

@@ -8,10 +8,11 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from ...registry import NECKS
+from ..ops.winograd import WinogradConv2d
 
 
 def _conv_norm(in_channels: int, out_channels: int, kernel: int, groups: int) -> nn.Sequential:
-    conv = nn.Conv2d(in_channels, out_channels, kernel, padding=kernel // 2, bias=False)
+    conv = WinogradConv2d(in_channels, out_channels, kernel, padding=kernel // 2, bias=False)
     return nn.Sequential(conv, nn.GroupNorm(groups, out_channels))
 
 

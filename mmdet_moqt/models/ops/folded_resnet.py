@@ -7,7 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from . import winograd
 from .fused_conv import Geometry, can_fuse, compute_dtype, fused_conv, is_traced, pack_weight
+
+ReadyWeight = Tensor | list[Tensor]  # Winograd's way has six.
 
 
 def fold(conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
@@ -25,7 +28,7 @@ class FoldedResNet:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self._ready: dict[nn.Conv2d, tuple[tuple, Tensor, Tensor]] = {}
+        self._ready: dict[nn.Conv2d, tuple[tuple, ReadyWeight, Tensor]] = {}
 
     def __reduce__(self) -> tuple:
         return type(self), (self.model,)  # Packed weights cannot be copied or pickled.
@@ -82,24 +85,30 @@ class FoldedResNet:
         residual: Tensor | None = None,
         relu: bool = True,
     ) -> Tensor:
-        if self.model.training or torch.is_grad_enabled() or is_traced():
-            weight, bias = fold(conv, norm)
+        geometry = Geometry.of(conv)
+        live = self.model.training or torch.is_grad_enabled() or is_traced()
+        weight, bias = fold(conv, norm) if live else self._ready_weights(x, conv, norm)
+        if isinstance(weight, list):
+            x = winograd.winograd_conv(x, weight, bias)
+        elif weight.is_mkldnn:
+            return fused_conv(x.to(bias.dtype), weight, bias, geometry, residual, relu)
         else:
-            weight, bias = self._ready_weights(x, conv, norm)
-        if weight.is_mkldnn:
-            return fused_conv(x.to(bias.dtype), weight, bias, Geometry.of(conv), residual, relu)
-        x = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+            x = F.conv2d(x, weight, bias, **geometry._asdict())
         if residual is not None:
             x += residual
         return x.relu_() if relu else x
 
-    def _ready_weights(self, x: Tensor, conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
+    def _ready_weights(self, x: Tensor, conv: nn.Conv2d, norm: Any) -> tuple[ReadyWeight, Tensor]:
         """The folded weight and bias in the type and layout that the convolution runs in."""
-        dtype, sources = compute_dtype(x), (conv.weight, *norm.parameters(), *norm.buffers())
-        state = (dtype, *((source.data_ptr(), source._version) for source in sources))
+        dtype, by_rows = compute_dtype(x), winograd.suits(conv, x)
+        sources = (conv.weight, *norm.parameters(), *norm.buffers())
+        state = (dtype, by_rows, *((source.data_ptr(), source._version) for source in sources))
         if conv not in self._ready or self._ready[conv][0] != state:
             weight, bias = (tensor.to(dtype) for tensor in fold(conv, norm))
-            if can_fuse(x):
-                weight = pack_weight(weight, Geometry.of(conv), x.shape)
-            self._ready[conv] = (state, weight, bias)
+            ready: ReadyWeight = weight
+            if by_rows:
+                ready = winograd.row_kernels(weight, x.shape)
+            elif can_fuse(x):
+                ready = pack_weight(weight, Geometry.of(conv), x.shape)
+            self._ready[conv] = (state, ready, bias)
         return self._ready[conv][1:]

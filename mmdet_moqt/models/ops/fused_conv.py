@@ -51,7 +51,12 @@ def pack_weight(weight: Tensor, geometry: Geometry, input_shape: torch.Size) -> 
 
 
 def fused_conv(
-    x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry, residual: Tensor | None, relu: bool
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: Geometry,
+    residual: Tensor | None = None,
+    relu: bool = False,
 ) -> Tensor:
     """`relu(conv(x) + residual)` without gradients, written over `residual`."""
     activation = 'relu' if relu else 'none'
