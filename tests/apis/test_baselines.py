@@ -20,7 +20,9 @@ _QUICK = ('mask-rcnn', 'dcnet')
 def test_a_baseline_predicts_from_its_weights_alone(method, synthetic_data, tmp_path):
     cfg, path = apply_data(small_config(method), synthetic_data), tmp_path / 'model.safetensors'
     meta = {'format_version': 1, 'config': cfg.to_dict(), 'dataset_meta': {'classes': ['animal']}}
-    save_weights({'state_dict': MODELS.build(cfg.model).state_dict(), 'meta': meta}, path)
+    model = MODELS.build(cfg.model)
+    model.init_weights()
+    save_weights({'state_dict': model.state_dict(), 'meta': meta}, path)
     image = read_image(min((synthetic_data / 'val' / 'images').iterdir()))
     images = [image[:21, :50], image[:50, :45]]
 
