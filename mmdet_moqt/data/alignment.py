@@ -6,6 +6,7 @@ from .images import Header
 from .records import Findings, Split
 
 SLACK = 5  # Pixels by which a mask's side may miss its image's, as some of NC4K's do.
+_MAX_STRETCH = 0.02
 
 Shape = tuple[int, int]
 
@@ -16,6 +17,10 @@ def size_text(shape: Sequence[int]) -> str:
 
 def nearly_equal(a: Sequence[int], b: Sequence[int]) -> bool:
     return abs(a[0] - b[0]) <= SLACK and abs(a[1] - b[1]) <= SLACK
+
+
+def same_proportions(a: Sequence[int], b: Sequence[int]) -> bool:
+    return nearly_equal(a, b) or abs(a[0] * b[1] / (a[1] * b[0]) - 1) <= _MAX_STRETCH
 
 
 def label_turns(

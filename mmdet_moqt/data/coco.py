@@ -4,12 +4,13 @@ import json
 import os
 import unicodedata
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .alignment import Shape, label_turns, nearly_equal, size_text
-from .images import Header, ImageError, list_images, read_header
+from .alignment import Shape, label_turns, nearly_equal, same_proportions, size_text
+from .images import MAX_PIXELS, Header, ImageError, list_images, read_header
 from .records import (
     FOREGROUND,
     Annotations,
@@ -24,6 +25,7 @@ from .records import (
 from .rle import Rle, fill_polygons, parse_rle, refit
 
 MAX_FILE_BYTES = 2 * 1024**3
+UPRIGHT_KEY = 'masks_are_upright'  # Under "info", where `prepare_data` has turned them already.
 UNREADABLE = 'Missing or unreadable images'
 BROKEN = 'Broken annotations. Correct or remove them'
 WRONG_SIZE = 'Labels drawn at another size than their image. Use the images that were labelled'
@@ -58,6 +60,8 @@ def read_coco(split: Split) -> Annotations:
     for key, table in tables.items():
         if not isinstance(table, list) or not all(isinstance(row, dict) for row in table):
             raise DataError(f'{source}: "{key}" must be a list of objects.')
+    if isinstance(document.get('info'), dict) and document['info'].get(UPRIGHT_KEY):
+        split = replace(split, labelled_on='upright')
 
     result = _read_categories(split, tables['categories'], tables['annotations'])
     findings = result.findings
@@ -79,7 +83,7 @@ def read_coco(split: Split) -> Annotations:
         canvas = header.upright if sample.turned == 1 else header.stored
         for where, record in records[sample.id]:
             try:
-                _add_instance(sample, record, where, canvas, stated, result)
+                _add_instance(sample, record, where, canvas, stated, split, result)
             except ValueError as error:
                 findings.problem(BROKEN, f'{where}: {error}')
         result.samples.append(sample)
@@ -213,7 +217,7 @@ def _shape(*sides: Any) -> Shape | None:
         height, width = (int(float(side)) for side in sides)
     except (TypeError, ValueError, OverflowError):
         return None
-    return (height, width) if height and width else None
+    return (height, width) if min(height, width) > 0 and height * width <= MAX_PIXELS else None
 
 
 def _drawn_at(records: list[tuple[str, dict]], stated: Shape | None) -> Shape | None:
@@ -225,7 +229,13 @@ def _drawn_at(records: list[tuple[str, dict]], stated: Shape | None) -> Shape | 
 
 
 def _add_instance(
-    sample: Sample, record: dict, where: str, canvas: Shape, stated: Shape | None, to: Annotations
+    sample: Sample,
+    record: dict,
+    where: str,
+    canvas: Shape,
+    stated: Shape | None,
+    split: Split,
+    to: Annotations,
 ) -> None:
     """Add one annotation to its image, whose labelled pixels have the size `canvas`."""
     category = record.get('category_id')
@@ -239,14 +249,16 @@ def _add_instance(
         raise ValueError(f'"iscrowd" is {crowd!r}, not 0 or 1')
 
     segmentation = record.get('segmentation') or []
+    # Some of NC4K's masks miss their image's size, and a benchmark's files are not ours to correct.
+    can_stretch = same_proportions if split.cod10k else nearly_equal
     mask: Rle | None
     if isinstance(segmentation, dict):
         mask = parse_rle(segmentation)
-        drawn_at, fits = tuple(mask['size']), nearly_equal(mask['size'], canvas)
+        drawn_at, fits = tuple(mask['size']), can_stretch(mask['size'], canvas)
     elif isinstance(segmentation, list):
         drawn_at = stated or canvas
-        fits = drawn_at == canvas
-        mask = fill_polygons(parse_polygons(segmentation), canvas) if fits else None
+        fits = can_stretch(drawn_at, canvas)
+        mask = fill_polygons(parse_polygons(segmentation), drawn_at) if fits else None
     else:
         raise ValueError('its "segmentation" is neither polygons nor RLE')
     if not fits:

@@ -41,6 +41,13 @@ def apply_data(cfg: Config, data_dir: str | Path, classes: Sequence[str] | None 
     return cfg
 
 
+def apply_classes(cfg: Config, classes: Sequence[str]) -> None:
+    """Test a model of these classes on the config's own test sets, which match them by name."""
+    if (dataset := own_dataset(cfg, 'test')) is not None:
+        dataset['metainfo'] = {**(dataset.get('metainfo') or {}), 'classes': list(classes)}
+        set_class_count(cfg.model, len(classes))
+
+
 def hold_out(cfg: Config, share: float, seed: int = 0) -> Config:
     """A copy of `cfg` in which a seeded `share` of the training images is `val` instead.
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from .checks import log_split
-from .coco import read_bytes, to_coco
-from .folders import IMAGE_DIR_KEY
+from .coco import UPRIGHT_KEY, read_bytes, to_coco
+from .folders import IMAGE_DIR_KEY, sniff
 from .reader import read_split
 from .records import DataError, Split
 
@@ -21,19 +21,25 @@ def convert_masks(
         Each file's contents. They state where the images are, so that `--data` finds them.
     """
     parts = {out: replace(split, name=out.stem)}
+    val = out.with_name('val.json')
     if val_share is not None:
-        if out.name == 'val.json':
+        if out == val:
             raise DataError('val.json is for the validation share. Name the rest train.json.')
         parts = {
             file: replace(split, name=file.stem, part=part, share=val_share)
-            for file, part in ((out, 'rest'), (out.with_name('val.json'), 'held'))
+            for file, part in ((out, 'rest'), (val, 'held'))
         }
+    elif out.stem == 'train' and val.is_file() and sniff(val)[1] == Path(split.images).resolve():
+        raise DataError(
+            f'{val} holds some of these images, and {out} would train on them. '
+            'Pass --val-share again, or remove that file.'
+        )
     texts = {}
     for file, part in parts.items():
         annotations = read_split(part)
         log_split(part, annotations)
         image_dir = os.path.relpath(Path(split.images).resolve(), file.resolve().parent)
-        info = {IMAGE_DIR_KEY: Path(image_dir).as_posix()}
+        info = {IMAGE_DIR_KEY: Path(image_dir).as_posix(), UPRIGHT_KEY: True}
         texts[file] = json.dumps({**to_coco(annotations), 'info': info}).encode()
         if file.exists() and not overwrite and read_bytes(file) != texts[file]:
             raise DataError(f'{file} exists and differs. Pass --overwrite to replace it.')

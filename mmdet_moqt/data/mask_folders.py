@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from .alignment import label_turns, nearly_equal, size_text
+from .alignment import label_turns, same_proportions, size_text
 from .coco import UNREADABLE, WRONG_SIZE, name_key
 from .images import Header, ImageError, list_images, read_header
 from .mask_files import MaskFile, read_mask_file
@@ -16,7 +16,6 @@ from .rle import refit
 
 _WORD = r'(masks?|gt|seg|segmentation|labels?|instances?|inst|anno|annotation)'
 _AFFIX = re.compile(rf'[-_. ]{_WORD}$|(?<![^/]){_WORD}[-_]|\.(jpe?g|png|bmp|tiff?|webp)$')
-_MAX_STRETCH = 0.02
 T = TypeVar('T')
 
 
@@ -41,8 +40,7 @@ def read_mask_folder(split: Split) -> Annotations:
         path = os.path.normpath(os.path.join(split.images, name))
         canvas = header.upright if turn == 1 else header.stored
         if mask.shape != canvas:
-            stretch = mask.shape[0] * canvas[1] / (mask.shape[1] * canvas[0])
-            if abs(stretch - 1) > _MAX_STRETCH and not nearly_equal(mask.shape, canvas):
+            if not same_proportions(mask.shape, canvas):
                 both = f'has {size_text(mask.shape)} pixels, but {path} has {size_text(canvas)}'
                 findings.problem(WRONG_SIZE, f'{mask_path} {both}')
                 continue

@@ -61,6 +61,8 @@ class AtomicCheckpointHook(CheckpointHook):
             self._save(runner)
 
     def after_validation(self, runner: Any, metrics: dict[str, Any]) -> None:
+        # A config, unlike `--data`, may call its validation split `valid`.
+        metrics = {re.sub('^valid/', 'val/', key): metrics[key] for key in metrics} | metrics
         for key in self.save_best or ():
             if key not in metrics:
                 runner.logger.warning(f'save_best={key!r} is not among {", ".join(metrics)}.')

@@ -8,7 +8,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..data import apply_data
+from ..data.configure import apply_classes, apply_data
 from ..errors import UserError
 from ..upstream.config_bases import config_dir
 
@@ -37,7 +37,7 @@ def load_config(
 ) -> Config:
     """Read a config, point it at the folder `data`, then apply the dotted `options`.
 
-    `classes` are a checkpoint's class names, for testing it on `data`.
+    `classes` are a checkpoint's class names, for testing it.
     """
     path = find_config(path_or_name)
     try:
@@ -55,6 +55,8 @@ def load_config(
             with suppress(TypeError, KeyError, IndexError):
                 cfg.merge_from_dict({key: value})
         cfg = apply_data(cfg, data, classes)
+    elif classes:
+        apply_classes(cfg, classes)
     try:
         cfg.merge_from_dict(options)
     except (TypeError, KeyError, IndexError) as error:

@@ -54,6 +54,10 @@ def batches_from(loader: DataLoader, seed: int, start: int) -> Generator[Any, No
     )
 
 
+def sampler_of(loader: DataLoader) -> Any:
+    return getattr(loader.batch_sampler, 'sampler', loader.batch_sampler)
+
+
 def _seed_host(*key: int) -> int:
     python_word, numpy_word, torch_word = np.random.SeedSequence(key).generate_state(3).tolist()
     random.seed(python_word)
@@ -75,7 +79,7 @@ class _SeededDataset(Dataset):
 def _placed_indices(loader: DataLoader) -> Iterator[list[tuple[int, int]]]:
     """Batches of (index, place). Places interleave across ranks, as samplers deal indices."""
     batch_sampler: Any = loader.batch_sampler
-    sampler = getattr(batch_sampler, 'sampler', batch_sampler)
+    sampler = sampler_of(loader)
     places = itertools.count(*get_dist_info())
     for epoch in itertools.count():
         if hasattr(sampler, 'set_epoch'):

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from ..data.configure import own_dataset
 from ..errors import UserError
 from ..evaluation import best_threshold
 from ..version import __version__
 from .checkpoint import FORMAT_VERSION, class_names, load_checkpoint, to_plain
 from .config import flatten
+from .loading import sampler_of
 from .weights import list_some, load_weights
 
 # The sections of a config that decide which weights a run ends with.
@@ -73,6 +75,10 @@ def restore(runner: Any, path: str) -> None:
     runner.train_loop.load_state_dict(checkpoint['loop'])
     began_from = meta['config'].get('load_from')  # It stays on record, and is not read.
     runner.cfg.load_from = began_from if isinstance(began_from, str) else None
+    # The sampler was built with this start's seed, and has drawn nothing yet.
+    sampler = sampler_of(runner.train_dataloader)
+    if getattr(sampler, 'seed', None) == runner.seed:
+        sampler.seed = meta['seed']
     runner._randomness_cfg.update(seed=meta['seed'])
     runner.set_randomness(**runner._randomness_cfg)
 
@@ -92,6 +98,8 @@ def restore(runner: Any, path: str) -> None:
 def load_initial_weights(runner: Any, path: str, training: bool) -> dict[str, Any]:
     """`load_from`. Training may reset class layers, while testing needs every weight."""
     checkpoint = load_checkpoint(path)
+    if not training:
+        _check_class_order(runner, class_names(checkpoint) or (), path)
     other_classes = training and (
         len(class_names(checkpoint) or ()) != len(_dataset_meta(runner).get('classes', ()))
     )
@@ -104,6 +112,17 @@ def load_initial_weights(runner: Any, path: str, training: bool) -> dict[str, An
     if reset:
         runner.logger.warning(f'Reset, as they do not fit this model: {list_some(reset, 20)}')
     return checkpoint
+
+
+def _check_class_order(runner: Any, trained: tuple[str, ...], path: str) -> None:
+    """MMDetection's own test.py takes the classes from the config alone."""
+    dataset = own_dataset(runner.cfg, 'test') or {}
+    stated = tuple((dataset.get('metainfo') or {}).get('classes') or ())
+    if stated != trained and set(stated) == set(trained):
+        raise UserError(
+            f'{path} has the classes {trained}, but the config orders them {stated}. '
+            "Give the test set's metainfo.classes the checkpoint's order."
+        )
 
 
 def _dataset_meta(runner: Any) -> dict[str, Any]:

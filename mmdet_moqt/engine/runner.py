@@ -236,7 +236,9 @@ class MoQTRunner(Runner):
             and cfg.val_dataloader['dataset'] == cfg.test_dataloader['dataset']
             and cfg.val_evaluator == cfg.test_evaluator
         ):
-            metrics = {**(metrics or {}), **self.test_loop.run()}
+            tested = self.test_loop.run()
+            # Validation calls its split `val`, also where the test sets have it as `valid`.
+            metrics = tested if 'valid' in summarize(tested) else {**(metrics or {}), **tested}
         self._report(metrics or {})
 
     def _report(self, metrics: dict[str, Any]) -> None:

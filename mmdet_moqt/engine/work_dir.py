@@ -56,7 +56,7 @@ def check_work_dir(cfg: Config) -> None:
 @contextmanager
 def locked(work_dir: str | Path) -> Iterator[None]:
     """Hold the work dir. The system lets go of it however the process ends."""
-    with open(Path(work_dir, '.lock'), 'a') as file:
+    with open(Path(work_dir, '.lock'), 'ab') as file:
         try:
             if hasattr(os, 'lockf'):  # Unlike `flock`, not inherited by loader workers.
                 os.lockf(file.fileno(), os.F_TLOCK, 0)

@@ -5,6 +5,7 @@ import numpy as np
 from PIL import Image
 
 from mmdet_moqt.cli import run_command
+from mmdet_moqt.data import apply_data
 from mmdet_moqt.data.layouts import find_splits
 from tests import data_files as files
 
@@ -28,6 +29,8 @@ def test_prepare_data_splits_and_keeps_existing_files(tmp_path, capsys):
     assert files.ap_of_true_masks(out) == {'val': 100}
     assert run_command('prepare_data', [*arguments, '--seed', '1']) == 1
     assert '--overwrite' in capsys.readouterr().err and names('val') == val
+    assert run_command('prepare_data', [*arguments[:-2], '--overwrite']) == 1
+    assert 'would train on them' in capsys.readouterr().err and not names('train') & val
     assert run_command('prepare_data', [*arguments, '--seed', '1', '--overwrite']) == 0
     assert names('val') != val
 
@@ -51,3 +54,16 @@ def test_check_data_decodes_every_image(tmp_path, capsys):
     image.write_bytes(data[:50] + bytes(20) + data[70:])  # Its header and its end are sound.
     assert run_command('check_data', [str(tmp_path), '--out', str(tmp_path / 'sheet.png')]) == 1
     assert 'b.png cannot be read' in capsys.readouterr().err
+
+
+def test_converted_masks_are_turned_only_once(tmp_path):
+    files.save(tmp_path / 'photos' / 'a.jpg', files.picture(), exif=files.exif(3))
+    files.save(tmp_path / 'masks' / 'a.png', files.box_masks().any(axis=0))
+    arguments = ['--images', tmp_path / 'photos', '--masks', tmp_path / 'masks']
+    arguments += ['--out', tmp_path / 'out' / 'val.json', '--labelled-on', 'stored']
+    assert run_command('prepare_data', list(map(str, arguments))) == 0
+    upright = files.box_masks()[:, ::-1, ::-1].copy()
+    for labelled_on in ('stored', None):
+        cfg = files.base_config()
+        cfg.train_dataloader.dataset.labelled_on = labelled_on
+        assert files.ap_of_true_masks(apply_data(cfg, tmp_path / 'out'), upright) == {'val': 100}

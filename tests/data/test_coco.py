@@ -66,6 +66,7 @@ HARMLESS = {
     'RLE a pixel too wide': masks_as(
         lambda mask: files.rle(np.insert(mask, 30, mask[:, 30], axis=1))
     ),
+    'polygons on a canvas a pixel too wide': first('images', width=61),
     'RLE with a wrong stated size': lambda d: [masks_as(files.rle)(d), first('images', width=9)(d)],
     'bare polygon': each('annotations', lambda a, i: a.update(segmentation=a['segmentation'][0])),
     'empty segmentation': extra(segmentation=[]),
@@ -122,6 +123,19 @@ def test_broken_forms_are_named(tmp_path, name):
     with pytest.raises(DataError, match=BROKEN[name][1]) as error:
         ap_of_true_masks(tmp_path)
     assert 'val.json' in str(error.value)
+
+
+@pytest.mark.parametrize('as_rle', [False, True])
+def test_nc4k_labels_at_another_scale_are_stretched(tmp_path, as_rle):
+    document = coco_document()
+    each('images', lambda r, _: r.update(width=120, height=80))(document)
+    for record in document['annotations']:
+        record['segmentation'] = [[2 * x for x in record['segmentation'][0]]]
+    if as_rle:
+        masks_as(lambda mask: files.rle(mask.repeat(2, 0).repeat(2, 1)))(document)
+    files.write_images(tmp_path / 'NC4K' / 'Imgs')
+    write_json(tmp_path / 'NC4K' / 'nc4k_test.json', document)
+    assert ap_of_true_masks(tmp_path) == {'NC4K': 100}
 
 
 def test_wrong_masks_do_not_score_100(tmp_path):
