@@ -30,7 +30,7 @@ def run_command(name: str, argv: Sequence[str] | None = None, prog: str | None =
     parser = argparse.ArgumentParser(prog=prog, description=COMMANDS[name])
     command.add_arguments(parser)
     try:
-        return command.run(parser.parse_args(argv)) or 0
+        return command.run(parser.parse_intermixed_args(argv)) or 0
     except UserError as error:
         print(f'error: {error}', file=sys.stderr)
         return 1

@@ -14,6 +14,7 @@ from .spectrum import frequency_views
 
 Size = tuple[int, int]
 _NEUTRAL_MAP = 0.5
+_FP16_LIMIT = 6e4
 
 
 def feature_channels(backbone: nn.Module) -> list[int]:
@@ -71,7 +72,8 @@ class ColourRemoval(nn.Module):
         """(B, C, H, W) features and a (B, C', 1, 1) colour to a (B, 1, H, W) map."""
         offset = (feature - self.colour(colour)).movedim(1, -1)
         distance = torch.linalg.vector_norm(offset, dim=-1)[:, None].float()
-        return self.spatial(distance.square() / feature.shape[1]).sigmoid()
+        mean_square = (distance.square() / feature.shape[1]).clamp(max=_FP16_LIMIT)
+        return self.spatial(mean_square).sigmoid()
 
 
 class ContourEnhancement(nn.Module):

@@ -8,6 +8,7 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from ...registry import NECKS
+from ..ops.fused_conv import compute_dtype
 from ..ops.winograd import WinogradConv2d
 
 
@@ -48,5 +49,6 @@ class FPNPixelDecoder(BaseModule):
             merged = self.laterals[scale](features[scale])
             if pyramid:
                 merged += F.interpolate(pyramid[-1], merged.shape[-2:], mode='bilinear')
-            pyramid.append(self.outputs[scale](merged).relu_())
+            # CUDA's autocast gives group norm float32 outputs, which would slow the head.
+            pyramid.append(self.outputs[scale](merged).to(compute_dtype(merged)).relu_())
         return pyramid[-1], pyramid[:-1]
