@@ -141,12 +141,13 @@ def test_rtmdet_scales_each_side_by_its_own_factor():
     torch.testing.assert_close(ours.bboxes, stock.bboxes)
 
 
-def test_queryinst_gives_a_box_off_the_image_an_empty_mask():
+@pytest.mark.parametrize('box', [[70.0, 5, 90, 20], [25.0, 5, 5, 20]])
+def test_queryinst_gives_a_box_without_pixels_an_empty_mask(box):
     model = small_model('queryinst')
     head = model.roi_head.mask_head[-1]
 
     def run(kind):
-        boxes = torch.tensor([[70.0, 5, 90, 20], [5, -30, 20, -9], [0, 0, 32, 42]])
+        boxes = torch.tensor([box, [5, -30, 20, -9], [0, 0, 32, 42]])
         masks = kind._predict_by_feat_single(
             head,
             mask_preds=torch.full((3, 1, 28, 28), 9.0),

@@ -80,13 +80,14 @@ class SafeDIIHead(DIIHead):
 
 @HEADS.register_module()
 class SafeDynamicMaskHead(DynamicMaskHead):
-    """QueryInst's boxes may lie off the image, where pasting fails. Those get empty masks."""
+    """QueryInst's boxes may cover no pixel, where pasting fails. Those get empty masks."""
 
     def _predict_by_feat_single(
         self, mask_preds: Tensor, bboxes: Tensor, img_meta: dict, rescale: bool, **kwargs: Any
     ) -> Tensor:
         extent = bboxes.new_tensor(img_meta['img_shape'][1::-1])
-        outside = ((bboxes[:, 2:] <= 0) | (bboxes[:, :2] >= extent)).any(1, keepdim=True)
+        starts, ends = bboxes[:, :2].clamp(min=0), bboxes[:, 2:].minimum(extent)
+        outside = ~(starts < ends).all(1, keepdim=True)  # Or inverted, or NaN.
         masks = super()._predict_by_feat_single(
             mask_preds=mask_preds.masked_fill(outside[..., None, None], -math.inf),
             bboxes=torch.where(outside, bboxes.new_tensor([0, 0, 1, 1]), bboxes),
