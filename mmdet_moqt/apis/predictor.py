@@ -15,6 +15,7 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 
+from ..baselines.detector import SafeDetector
 from ..data.configure import is_type
 from ..engine import autocast, load_checkpoint, load_config, load_model, resolve_precision
 from ..engine.checkpoint import class_names
@@ -116,15 +117,19 @@ class TorchPredictor(Predictor):
 
     def _test_step(self, data: dict, score_thr: float) -> list:
         with autocast(self.precision, self.device):
-            if self._tta or not isinstance(self.model, MoQT):
+            if self._tta or not isinstance(self.model, MoQT | SafeDetector):
                 return (self._tta or self.model).test_step(data)
-            # MoQT can drop instances before it upsamples their masks.
-            own = self.model.test_cfg.get('score_thr', 0.0)
-            self.model.test_cfg.score_thr = max(own, score_thr)
+            # These can drop instances before they upsample their masks.
+            is_moqt = isinstance(self.model, MoQT)
+            holder, name = (
+                (self.model.test_cfg, 'score_thr') if is_moqt else (self.model, 'least_score')
+            )
+            own = getattr(holder, name, 0.0)
+            setattr(holder, name, max(own, score_thr))
             try:
                 return self.model.test_step(data)
             finally:
-                self.model.test_cfg.score_thr = own
+                setattr(holder, name, own)
 
 
 def steps_after_loading(cfg: Config) -> list[dict]:
@@ -163,7 +168,7 @@ def _tidy(found: InstanceData, size: tuple[int, int], score_thr: float) -> Insta
     """What any model returns, in the one form that `Predictor.run` promises."""
     if 'masks' not in found:
         raise UserError('This model predicts no masks.')
-    scores = found.get('mask_scores', found.scores)  # Mask Scoring R-CNN has both.
+    scores = found.get('mask_scores', found.scores)  # As `CocoMetric` reads them.
     scores, order = scores.float().sort(descending=True, stable=True)
     order = order[scores >= score_thr]
     masks = found.masks.bool()

@@ -26,11 +26,15 @@ class SafeDetector(BaseDetector):
     Args:
         freeze_stem: Whether to freeze a `TimmBackbone` up to its stride-4 map, as
             `frozen_stages=1` does for MMDetection's ResNet.
+
+    Attributes:
+        least_score: Instances that score less are dropped before their masks are enlarged.
     """
 
     # Stock heads hold every mask in float32 at the size asked for, so they are asked for no more.
     max_mask_pixels: float = 2e6
     predicts_boxes = True
+    least_score = 0.0
 
     def __init__(self, *args: Any, freeze_stem: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -93,6 +97,8 @@ class SafeDetector(BaseDetector):
 
     def _finish(self, found: InstanceData, size: Sequence[int]) -> InstanceData:
         """Boolean masks of `size`, boxes inside the image, and nothing internal to the head."""
+        if not (kept := found.scores >= self.least_score).all():
+            found = found[kept]
         masks = found.masks.bool()
         boxes = found.bboxes if self.predicts_boxes else mask_boxes(masks)
         extent, found_extent = (boxes.new_tensor([w, h, w, h]) for h, w in (size, masks.shape[1:]))
@@ -114,9 +120,9 @@ class SafeQueryDetector(SafeDetector):
 
     def find_instances(self, images: Tensor, samples: list[DetDataSample]) -> list[InstanceData]:
         class_logits, mask_logits = self._forward(images, samples)
-        limit = self.test_cfg.get('max_per_image', 100)
+        limits = self.test_cfg.get('max_per_image', 100), self.least_score
         return [
-            to_instances(classes, masks, sample.img_shape, sample.ori_shape, limit)
+            to_instances(classes, masks, sample.img_shape, sample.ori_shape, *limits)
             for classes, masks, sample in zip(
                 class_logits[-1], mask_logits[-1], samples, strict=True
             )

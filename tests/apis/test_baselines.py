@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mmdet_moqt.apis import MoQTInferencer
+from mmdet_moqt.apis import MoQTInferencer, load_predictor
 from mmdet_moqt.apis.analysis import analyze_model
 from mmdet_moqt.apis.onnx_graph import trace_to_onnx
 from mmdet_moqt.data import apply_data
@@ -35,6 +35,15 @@ def test_a_baseline_predicts_from_its_weights_alone(method, synthetic_data, tmp_
 
     if method in _QUICK:
         assert len(alone)
+        predictor, sizes = load_predictor(path, 'cpu', 'fp32'), []
+        predictor.model.register_forward_hook(
+            lambda model, inputs, samples: sizes.append(len(samples[0].pred_instances))
+        )
+        every = predictor(images[0])
+        best = predictor(images[0], float(every.scores[0]))
+        assert torch.equal(best.masks, every.masks[: len(best)])
+        # The model itself made no mask that the threshold would drop.
+        assert 0 < len(best) < len(every) and sizes == [len(every), len(best)]
         with pytest.raises(UserError, match='Only MoQT'):
             trace_to_onnx(inferencer.predictor)
     if method == _QUICK[0]:
