@@ -42,6 +42,8 @@ def adopt_config(cfg: Config | dict[str, Any], training: bool | None) -> Config:
                 "inheriting 'mmdet_moqt::_base_/schedule.py'."
             )
         _swap_type(cfg.train_cfg, 'IterBasedTrainLoop')
+    if cfg.get('unused_test') and not cfg.get('test_evaluator'):
+        cfg.test_dataloader = None  # `write_config` leaves one that is only for predicting.
     for stage, stock in (('val', 'ValLoop'), ('test', 'TestLoop')):
         if cfg.get(f'{stage}_dataloader'):
             cfg[f'{stage}_cfg'] = cfg.get(f'{stage}_cfg') or {}

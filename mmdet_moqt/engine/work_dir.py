@@ -70,6 +70,8 @@ def write_config(cfg: Config, seed: int) -> None:
     """Leave the resolved config in its work dir, in a form that repeats the run."""
     cfg = copy.deepcopy(cfg)
     cfg.merge_from_dict({'randomness.seed': seed, 'resume': False, 'launcher': 'none'})
+    if spare := cfg.get('unused_test'):
+        cfg.test_dataloader = spare['dataloader']  # MMDetection's inference APIs read its pipeline.
     source = Path(cfg.filename or 'config.py')
     target = Path(cfg.work_dir, source.stem + '.py')
     if target.resolve() == source.resolve():  # Never over the user's own file.

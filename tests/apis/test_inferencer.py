@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 
 import cv2
 import numpy as np
@@ -14,7 +15,7 @@ from mmdet_moqt.data.images import read_image
 from mmdet_moqt.engine import load_checkpoint
 from mmdet_moqt.errors import UserError
 from mmdet_moqt.evaluation import encode_masks
-from tests.tiny_runs import run_arguments
+from tests.tiny_runs import run_arguments, train
 
 
 @pytest.fixture(scope='module')
@@ -49,6 +50,20 @@ def test_every_interface_gives_the_masks_of_the_test_command(run, inferencer, tm
     for images in (paths, list(map(cv2.imread, paths))):
         samples = inference_detector(model, images)
         assert [encode_masks(sample.pred_instances.masks) for sample in samples] == expected
+
+
+def test_the_stock_interfaces_take_a_run_without_a_test_set(run, tmp_path):
+    shutil.copytree(run.data, tmp_path / 'data', ignore=shutil.ignore_patterns('val*', 'test*'))
+    assert train(run.config, tmp_path / 'data', tmp_path / 'run') == 0
+    config, weights = str(tmp_path / 'run' / 'tiny.py'), str(tmp_path / 'run' / 'last.pth')
+    image = str(run.images[0])
+    expected = masks_of(MoQTInferencer(weights=weights, device='cpu')(image))
+    assert masks_of(DetInferencer(config, weights, 'cpu', show_progress=False)(image)) == expected
+    sample = inference_detector(init_detector(config, weights, device='cpu'), image)
+    assert [encode_masks(sample.pred_instances.masks)] == expected
+    # The config still repeats the run, and scores nothing.
+    assert run_command('train', [config, '--work-dir', str(tmp_path / 'again')]) == 0
+    assert json.loads((tmp_path / 'again' / 'metrics.json').read_text()) == {}
 
 
 def test_tta_is_the_same_here_and_in_the_test_command(run, inferencer, tmp_path):
