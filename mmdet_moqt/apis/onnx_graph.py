@@ -70,8 +70,8 @@ class WholePrediction(nn.Module):
         logits = logits.index_select(0, queries[: kept + (kept == 0).long()])[None]
         logits = F.interpolate(logits, scale_factor=MASK_STRIDE, mode='bilinear')
         logits = F.interpolate(logits[..., : size[0], : size[1]], original, mode='bilinear')
-        logits = logits.squeeze(0)
-        return scores[:kept], labels[:kept], onnx_ops.mask_boxes(logits)[:kept], (logits > 0)[:kept]
+        masks = (logits > 0).squeeze(0)  # At once, so that the floats are never copied.
+        return scores[:kept], labels[:kept], onnx_ops.mask_boxes(masks)[:kept], masks[:kept]
 
     def _input_size(self, height: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
         sides = torch.stack([height, width]).double()

@@ -76,11 +76,11 @@ def _hartley(size: Any) -> tuple[Tensor, Tensor]:
     return wave[steps[:, None] * steps % size], (size - steps) % size
 
 
-def mask_boxes(logits: Tensor) -> Tensor:
-    """`postprocess.mask_boxes` from (K, H, W) logits, as ONNX cannot reduce booleans."""
-    starts, ends = [], []
+def mask_boxes(masks: Tensor) -> Tensor:
+    """`postprocess.mask_boxes` of (K, H, W) boolean masks, which ONNX cannot view as bytes."""
+    bitmaps, starts, ends = masks.to(torch.uint8), [], []
     for axis in (1, 2):
-        lines = (logits.amax(axis) > 0).float()
+        lines = bitmaps.amax(axis).float()
         numbers = torch.arange(1, lines.shape[1] + 1).float()
         ends.append((lines * numbers).amax(1))
         starts.append(ends[-1] - (lines * (ends[-1][:, None] + 1 - numbers)).amax(1))

@@ -57,8 +57,8 @@ def test_the_resize_is_opencvs(size):
 
 
 def test_boxes_equal_the_models():
-    logits = torch.rand(30, 7, 9) - 0.97
-    assert torch.equal(onnx_ops.mask_boxes(logits), postprocess.mask_boxes(logits > 0))
+    masks = torch.rand(30, 7, 9) > 0.97
+    assert torch.equal(onnx_ops.mask_boxes(masks), postprocess.mask_boxes(masks))
 
 
 def test_onnx_equals_pytorch_at_any_size(run, checkpoint, onnx_file):
