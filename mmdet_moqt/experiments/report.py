@@ -86,9 +86,10 @@ def _notes(study: Study, rows: list[RowResults], sets: list[str]) -> list[str]:
         unequal = ' Their times cannot be compared.' * (len(hardware) > 1)
         notes.append(f'Trained on {" and on ".join(hardware)}, in {precisions}.{unequal}')
     if any(row.costs for row in rows):
+        kinds = {'trained' if row.costs.get('trained') else 'random' for row in rows if row.costs}
         notes.append(
-            'FLOPs and latency are for one image through the test pipeline, with random weights, '
-            f'on {study.costs()["hardware"]}.'
+            'FLOPs and latency are for one synthetic image through the test pipeline, with '
+            f'{" or ".join(sorted(kinds))} weights, on {study.costs()["hardware"]}.'
         )
     code = code_digest()
     if older := sum(trial['code'] != code for trial in trials):

@@ -13,7 +13,7 @@ from mmengine.config import Config
 from mmengine.device import get_device
 
 from ..engine import MoQTRunner, load_config
-from ..engine.work_dir import describe_machine, set_resume
+from ..engine.work_dir import describe_machine, latest_checkpoint, set_resume
 from ..errors import UserError
 from ..evaluation import InstanceMetric, ground_truth, match, read_predictions
 from .benchmark import model_costs
@@ -59,10 +59,15 @@ def measure_costs(study: Study) -> None:
     models: dict[str, Any] = {}
     measured: dict[str, Any] = {}  # Rows that differ only in their training share a measurement.
     for trial in dict.fromkeys(row.first_trial for row in study.rows if row.trials):
+        if not study.result(trial):
+            continue
         try:
             cfg = load_config(study.config(trial))
+            weights = latest_checkpoint(study.work_dir(trial))
             key = repr([cfg.get(name) for name in ('model', 'test_dataloader', 'precision')])
-            models[trial] = measured[key] = measured.get(key) or model_costs(cfg)
+            if key not in measured:
+                measured[key] = {**model_costs(cfg, weights=weights), 'trained': bool(weights)}
+            models[trial] = measured[key]
         except Exception:  # One model that cannot be measured must not cost the others theirs.
             traceback.print_exc()
     write_stored({'hardware': _hardware(), 'models': models}, study.folder / COSTS)

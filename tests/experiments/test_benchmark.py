@@ -1,10 +1,14 @@
 import json
 
 import pytest
+import torch
+from mmengine.registry import init_default_scope
 
 from mmdet_moqt.cli import run_command
 from mmdet_moqt.engine import load_config
+from mmdet_moqt.errors import UserError
 from mmdet_moqt.experiments.benchmark import PEER, model_costs
+from mmdet_moqt.registry import MODELS
 from tests.tiny import TINY_OPTIONS, tiny_model
 
 SMALL = {**TINY_OPTIONS, 'test_dataloader.dataset.pipeline.1.scale': (64, 64), 'precision': 'fp32'}
@@ -19,6 +23,21 @@ def test_costs_count_the_second_backbone_pass():
     assert whole['parameters'] == sum(p.numel() for p in tiny_model().parameters())
     stem = 2 * 3 * 7 * 7 * 64 * 32 * 32
     assert stem < whole['flops'] - single['flops'] < single['flops']
+
+
+def test_costs_are_those_of_the_trained_weights(tmp_path):
+    cfg = load_config('moqt_r18_quick', options={**SMALL, 'model.head.num_classes': 3})
+    init_default_scope('mmdet')
+    model = MODELS.build(cfg.model)
+    weights = model.state_dict()
+    meta = {'format_version': 1, 'dataset_meta': {'classes': ['a', 'b', 'c']}}
+    torch.save({'state_dict': weights, 'meta': meta}, tmp_path / 'last.pth')
+    costs = model_costs(cfg, 1, tmp_path / 'last.pth')
+    assert costs['parameters'] == sum(p.numel() for p in model.parameters())
+    weights.popitem()
+    torch.save({'state_dict': weights, 'meta': meta}, tmp_path / 'last.pth')
+    with pytest.raises(UserError, match='another model'):
+        model_costs(cfg, 1, tmp_path / 'last.pth')
 
 
 def test_the_command_reports_every_task_for_every_config(tmp_path, capsys):

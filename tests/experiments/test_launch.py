@@ -141,7 +141,7 @@ def test_slurm_runs_an_array_and_requeues_at_the_time_limit(real_bench, slurm):
     study = Study.open(real_bench.folder)
     assert [study.result(trial)['iterations'] for trial in study.trials] == [40, 2]
     assert 'Resumed at iteration' in (study.work_dir(study.trials[0]) / 'trial.log').read_text()
-    assert len(study.costs()['models']) == 2
+    assert [costs['trained'] for costs in study.costs()['models'].values()] == [True] * 2
 
 
 def test_what_sbatch_is_given_and_its_refusal(real_bench, slurm, capsys):

@@ -15,7 +15,9 @@ from rich.console import Console
 from rich.progress import track
 
 from ...data.synthetic import write_synthetic_set
-from ...engine import load_config, resolve_precision
+from ...engine import load_checkpoint, load_config, resolve_precision
+from ...engine.checkpoint import class_names
+from ...engine.weights import load_weights
 from ...engine.work_dir import describe_machine
 from .worker import Probe, Worker
 from .workloads import IMAGE_COUNT, TASKS, Job, Settings, convolution, latency
@@ -102,12 +104,19 @@ def _measure(task: str, jobs: dict[str, Job], repeats: int) -> list[dict[str, An
     ]
 
 
-def model_costs(cfg: Config, repeats: int = 5) -> dict[str, float]:
-    """Parameters, FLOPs and seconds to predict one 1024×768 file, through the test pipeline."""
+def model_costs(cfg: Config, repeats: int = 5, weights: Path | None = None) -> dict[str, float]:
+    """Parameters, FLOPs and seconds to predict one 1024×768 file, through the test pipeline.
+
+    Without trained `weights`, a model that thresholds its scores makes all its masks or none.
+    """
+    checkpoint = load_checkpoint(weights) if weights else None
+    classes = class_names(checkpoint) if checkpoint else None
     settings = Settings(device=get_device())
     precision = resolve_precision(cfg.get('precision'), settings.device)
     with _pictures(settings, 1) as data:
-        probe = Probe(latency, Job(cfg.to_dict(), data, precision, settings))
+        probe = Probe(latency, Job(cfg.to_dict(), data, precision, settings, classes=classes))
+        if checkpoint and probe.workload.model:
+            load_weights(probe.workload.model, checkpoint, str(weights))
         times = [probe.seconds() for _ in range(_WARM_UP_RUNS + repeats)][_WARM_UP_RUNS:]
         costs = probe.costs()
     return {

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,9 +44,10 @@ class Job:
     precision: str
     settings: Settings
     is_peer: bool = False
+    classes: Sequence[str] | None = None
 
     def config(self) -> Config:
-        return apply_data(Config(copy.deepcopy(self.cfg)), self.data)
+        return apply_data(Config(copy.deepcopy(self.cfg)), self.data, self.classes)
 
 
 @dataclass(frozen=True)
