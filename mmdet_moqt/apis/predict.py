@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,8 @@ import torch
 from mmengine.structures import InstanceData
 from tqdm import tqdm
 
-from ..data.images import ImageError, read_image
+from ..data.images import ImageError, open_image, read_image
+from ..engine.allocator import return_freed_memory
 from ..engine.files import replacing
 from ..errors import UserError
 from . import outputs
@@ -24,6 +25,7 @@ from .streams import batches, map_ahead
 from .video import Video, VideoWriter
 
 _LARGE_MASK_BYTES = 2**26
+_LARGE_PHOTO_PIXELS = 2**24
 
 
 @dataclass
@@ -79,18 +81,27 @@ def predict_files(
     existing = [folder for folder in folders if folder.exists()]
     if at_risk := next((source for source in sources if is_inside(source.path, existing)), None):
         raise UserError(f'The input {at_risk.path} could be overwritten. Choose another --out-dir.')
+    results_file = out_dir / 'predictions.json'
+    if results_file.exists() and not outputs.own_folders(out_dir):
+        raise UserError(f'{results_file} could be overwritten. Remove it or change --out-dir.')
     model = weights if isinstance(weights, Predictor) else load_predictor(weights, **model_options)
     outputs.claim_folders(folders)
 
     summary = PredictionSummary(model.score_thr if score_thr is None else score_thr)
     with (
-        replacing(out_dir / 'predictions.json') as scratch,
+        replacing(results_file) as scratch,
         open(scratch, 'w', encoding='utf-8') as file,
         tqdm(total=len(sources), unit='image', dynamic_ncols=True, disable=None) as bar,
     ):
         # A GPU outruns one reader and one writer; on a CPU more would only hold more memory.
-        ahead = 4 if getattr(model, 'device', torch.device('cpu')).type != 'cpu' else 1
-        frames = map_ahead(partial(_read, model), _frames(sources, bar), ahead * max(batch_size, 1))
+        on_cpu = getattr(model, 'device', torch.device('cpu')).type == 'cpu'
+        ahead = 1 if on_cpu else 4
+        frames = map_ahead(
+            partial(_read, model),
+            _frames(sources, bar),
+            ahead * max(batch_size, 1),
+            lambda frame: on_cpu and _is_large_photo(frame.source),
+        )
         frames = _segmented(model, batches(frames, batch_size), summary.score_thr)
         written = map_ahead(partial(_write, model, out_dir, cutouts), frames, ahead, _is_large)
         file.write('[')
@@ -124,6 +135,13 @@ def _frames(sources: Sequence[Source], bar: tqdm) -> Iterator[_Frame]:
             yield _Frame(source, problem=str(error))
 
 
+def _is_large_photo(source: Source) -> bool:
+    if not source.is_video:
+        with suppress(ImageError), open_image(source.path) as (image, _):
+            return image.width * image.height > _LARGE_PHOTO_PIXELS
+    return False
+
+
 def _read(model: Predictor, frame: _Frame) -> _Frame:
     if not frame.problem:
         try:
@@ -138,6 +156,8 @@ def _segmented(
     model: Predictor, frames: Iterable[list[_Frame]], score_thr: float
 ) -> Iterator[_Frame]:
     for batch in frames:
+        if any(not f.problem and f.image[..., 0].size > _LARGE_PHOTO_PIXELS for f in batch):
+            return_freed_memory()  # Or its masks would come on top of the network's freed maps.
         found = model.run([frame.prepared for frame in batch if not frame.problem], score_thr)
         for frame in batch:
             # Popped, or the masks would stay here all through the next batch.

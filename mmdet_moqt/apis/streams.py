@@ -28,7 +28,7 @@ def map_ahead(
             large = is_large(item)
             if not large:
                 running.append(threads.submit(function, item))
-            while running and (large or len(running) > ahead or running[0].done()):
+            while running and (large or len(running) > ahead):
                 yield running.popleft().result()
             if large:
                 yield function(item)

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+import time
 import weakref
 
 import cv2
@@ -88,6 +89,12 @@ def test_inputs_and_other_files_are_never_overwritten(run, predictor, tmp_path):
     with pytest.raises(UserError, match='could overwrite'):
         predict_files(predictor, run.images[0], tmp_path / 'data')
 
+    (tmp_path / 'peer').mkdir()
+    (tmp_path / 'peer' / 'predictions.json').write_text('["theirs"]')
+    with pytest.raises(UserError, match='could be overwritten'):
+        predict_files(predictor, run.images[0], tmp_path / 'peer')
+    assert entries(tmp_path / 'peer') == ['theirs']
+
 
 def test_unreadable_files_are_reported_and_the_rest_go_on(run, tmp_path, capsys):
     (tmp_path / 'a.jpg').write_bytes(run.images[0].read_bytes()[:300])
@@ -130,7 +137,11 @@ def test_a_truncated_video_is_reported(predictor, tmp_path):
     assert 'of its 12 frames' in problem
 
 
-def test_only_a_few_images_are_in_memory(run, predictor, tmp_path, monkeypatch):
+@pytest.mark.parametrize('large', [False, True])
+def test_only_a_few_images_are_in_memory(run, predictor, tmp_path, monkeypatch, large):
+    if large:
+        monkeypatch.setattr('mmdet_moqt.apis.predict._LARGE_PHOTO_PIXELS', 0)
+        monkeypatch.setattr('mmdet_moqt.apis.predict._LARGE_MASK_BYTES', -1)
     for index in range(20):
         shutil.copy(run.images[0], tmp_path / f'{index}.jpg')
     read, alive = [], []
@@ -143,7 +154,7 @@ def test_only_a_few_images_are_in_memory(run, predictor, tmp_path, monkeypatch):
 
     monkeypatch.setattr('mmdet_moqt.apis.predict.read_image', watched)
     predict_files(predictor, tmp_path, tmp_path / 'out')
-    assert len(read) == 20 and max(alive) <= 5
+    assert len(read) == 20 and max(alive) <= (1 if large else 5)
 
 
 def test_large_items_keep_their_order_and_are_never_ahead():
@@ -152,6 +163,14 @@ def test_large_items_keep_their_order_and_are_never_ahead():
     results = [(n, len(taken)) for n in map_ahead(abs, items, 3, lambda number: number in (2, 5))]
     assert [number for number, _ in results] == list(range(8))
     assert (results[2], results[5]) == ((2, 3), (5, 6))
+
+
+def test_the_next_item_is_always_under_way():
+    taken = []
+    items = (taken.append(number) or number for number in range(50))
+    for number in map_ahead(abs, items, 2):
+        time.sleep(0.001)  # The threads finish what they have.
+        assert len(taken) == min(number + 3, 50)
 
 
 def test_an_interrupt_keeps_what_is_done(run, predictor, tmp_path, monkeypatch):
