@@ -33,13 +33,20 @@ def select_instances(
 
 
 def upsample_logits(
-    mask_logits: Tensor, input_size: Sequence[int], original_size: Sequence[int]
+    mask_logits: Tensor,
+    input_size: Sequence[int],
+    original_size: Sequence[int],
+    scratch: Tensor | None = None,
 ) -> Tensor:
-    """(K, h, w) stride-4 logits of a padded input to (K, H, W) at the original size."""
+    """(K, h, w) stride-4 logits of a padded input to (K, H, W) at the original size.
+
+    The result may live in the memory of `scratch`, which spares a large photo's allocation.
+    """
     logits = F.interpolate(mask_logits[None], scale_factor=MASK_STRIDE, mode='bilinear')
     logits = logits[..., : input_size[0], : input_size[1]]
     if tuple(input_size) != tuple(original_size):
-        logits = F.interpolate(logits, tuple(original_size), mode='bilinear')
+        out = (logits.new_empty(0) if scratch is None else scratch).resize_(0)
+        logits = torch.ops.aten.upsample_bilinear2d.out(logits, original_size, False, out=out)
     return logits[0]
 
 
@@ -81,8 +88,9 @@ def to_instances(
     masks = mask_logits.new_empty((len(queries), *original_size), dtype=torch.bool)
     pixels = max(input_size[0] * input_size[1], original_size[0] * original_size[1])
     step = max(_CHUNK_PIXELS.get(masks.device.type, _CHUNK_PIXELS['cuda']) // pixels, 1)
+    scratch = mask_logits.new_empty(0)
     for start in range(0, len(queries), step):
         chunk = slice(start, start + step)
-        logits = upsample_logits(mask_logits[queries[chunk]], input_size, original_size)
+        logits = upsample_logits(mask_logits[queries[chunk]], input_size, original_size, scratch)
         torch.gt(logits, 0, out=masks[chunk])
     return InstanceData(scores=scores, labels=labels, masks=masks, bboxes=mask_boxes(masks))
