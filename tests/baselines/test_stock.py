@@ -88,14 +88,21 @@ def test_fewer_than_100_queries_give_instances(method):
     'method', ['mask2former', 'dcnet', 'solov2', 'condinst', 'yolact', 'rtmdet-ins']
 )
 def test_a_large_photo_is_never_held_in_floats_for_all_masks(method, monkeypatch):
-    sizes, interpolate = [], torch.nn.functional.interpolate
+    sizes = []
 
-    def recording(*args, **kwargs):
-        output = interpolate(*args, **kwargs)
-        sizes.append(output.numel())
-        return output
+    def recording(resize):
+        def wrapper(*args, **kwargs):
+            output = resize(*args, **kwargs)
+            sizes.append(output.numel())
+            return output
 
-    monkeypatch.setattr(torch.nn.functional, 'interpolate', recording)
+        return wrapper
+
+    for owner, name in (
+        (torch.nn.functional, 'interpolate'),
+        (torch.ops.aten.upsample_bilinear2d, 'out'),
+    ):
+        monkeypatch.setattr(owner, name, recording(getattr(owner, name)))
     model = small_model(method, most_instances=4)
     model.max_mask_pixels /= 40  # As is the photo, to save time.
     (found,) = predict(model, photo((43, 64), (632, 949)))
