@@ -39,7 +39,9 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
 
 def print_report(report: dict[str, Any]) -> None:
     console = Console(width=200, markup=False, highlight=False)
-    console.print(', '.join(f'{key} {value}' for key, value in report['machine'].items()))
+    machine = report['machine']
+    console.print('{device}, {threads} threads, {platform}'.format(**machine))
+    console.print(', '.join(map(' '.join, machine['versions'].items())))
     settings = {**report['settings'], 'image': '{}×{}'.format(*report['settings']['image_size'])}
     for (task, precision), group in groupby(
         report['results'], lambda row: (row['task'], row['precision'])

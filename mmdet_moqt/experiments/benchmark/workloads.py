@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -117,7 +118,8 @@ def loading(job: Job) -> Workload:
             metainfo=cfg.metainfo,
             pipeline=Config.fromfile(config_dir('mmdet') / _STOCK_CONFIG).train_pipeline,
         )
-    dataset = DATASETS.build(cfg)
+    with redirect_stdout(None):  # pycocotools prints as it loads.
+        dataset = DATASETS.build(cfg)
     indices = list(range(len(dataset))) * 5
 
     def run() -> None:
