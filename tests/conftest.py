@@ -1,8 +1,15 @@
+import os
+
 import pytest
 import torch
 from mmengine.registry import init_default_scope
 
 from mmdet_moqt.data.synthetic import write_synthetic_set
+
+# The tiny models have a strided 1×1 convolution on 8 channels. With several threads, torch's CPU
+# kernel for its weight gradient writes outside its buffer. Child processes inherit the variable.
+os.environ['OMP_NUM_THREADS'] = '1'
+torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):
