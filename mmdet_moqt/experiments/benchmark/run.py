@@ -65,10 +65,7 @@ def run_benchmark(
                 for name, cfg in configs.items()
             }
             results += _measure(task, jobs, repeats)
-    machine = {
-        **describe_machine(torch.device(settings.device)),
-        'threads': torch.get_num_threads(),
-    }
+    machine = describe_machine(torch.device(settings.device))
     return {'format': 1, 'machine': machine, 'settings': asdict(settings), 'results': results}
 
 
