@@ -1,6 +1,7 @@
 """FEFE, the Frequency Enhancement Feature Extractor."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...registry import BACKBONES
 from ..ops.tokens import average
+from .pyramid_adapter import halving_conv
 from .spectrum import frequency_views
 
 Size = tuple[int, int]
@@ -60,6 +62,21 @@ class ColourEncoder(nn.Sequential):
         )
 
 
+class ContourEncoder(nn.ModuleList):
+    """A light CNN from a (B, 3, H, W) phase image to maps at strides 4, 8, 16 and 32."""
+
+    def __init__(self, channels: int) -> None:
+        widths = [3, channels // 2, *(channels * 2**scale for scale in range(4))]
+        super().__init__(halving_conv(*pair) for pair in pairwise(widths))
+        self.out_channels = widths[2:]
+
+    def forward(self, phase: Tensor) -> list[Tensor]:
+        maps = [phase.contiguous(memory_format=torch.channels_last)]
+        for layer in self:
+            maps.append(layer(maps[-1]))
+        return maps[2:]
+
+
 class ColourRemoval(nn.Module):
     """CRM: `M_color`, from how far each pixel's feature lies from the scene's colour."""
 
@@ -79,12 +96,12 @@ class ColourRemoval(nn.Module):
 class ContourEnhancement(nn.Module):
     """CEM: `M_contour`, spatial and channel attention from the phase image's features."""
 
-    def __init__(self, channels: int, reduction: int = 16) -> None:
+    def __init__(self, channels: int, contour_channels: int, reduction: int = 16) -> None:
         super().__init__()
         hidden = max(channels // reduction, 8)
         self.spatial = _zeroed(nn.Conv2d(1, 1, 3, padding=1))
         self.channel = nn.Sequential(
-            nn.Linear(channels, hidden), nn.ReLU(), _zeroed(nn.Linear(hidden, channels))
+            nn.Linear(contour_channels, hidden), nn.ReLU(), _zeroed(nn.Linear(hidden, channels))
         )
 
     def forward(self, contour: Tensor) -> tuple[Tensor, Tensor]:
@@ -108,6 +125,8 @@ class FEFE(BaseModule):
         colour_channels: Width of the global colour vector.
         contour_scale: Size of the phase image that the backbone sees, relative to the image.
         contour_grad: Whether gradients flow through the backbone's pass over the phase image.
+        contour_channels: If given, a light CNN of this width at stride 4 sees the phase image in
+            place of the backbone, and the two settings above do not apply.
     """
 
     def __init__(
@@ -119,6 +138,7 @@ class FEFE(BaseModule):
         contour_scale: float = 1.0,
         contour_grad: bool = True,
         init_cfg: dict | None = None,
+        contour_channels: int | None = None,
     ) -> None:
         super().__init__(init_cfg)
         self.backbone = BACKBONES.build(backbone)
@@ -128,7 +148,15 @@ class FEFE(BaseModule):
         self.crm = nn.ModuleList(
             ColourRemoval(c, colour_channels) for c in self.out_channels if crm
         )
-        self.cem = nn.ModuleList(ContourEnhancement(c) for c in self.out_channels if cem)
+        self.contour_encoder = (
+            ContourEncoder(contour_channels) if cem and contour_channels else None
+        )
+        contour_widths = (self.contour_encoder or self).out_channels
+        self.cem = nn.ModuleList(
+            ContourEnhancement(*widths)
+            for widths in zip(self.out_channels, contour_widths, strict=True)
+            if cem
+        )
         self.train()
 
     def train(self, mode: bool = True) -> 'FEFE':
@@ -178,6 +206,8 @@ class FEFE(BaseModule):
     ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         if not self.cem:
             return self.backbone(images), ()
+        if self.contour_encoder:
+            return self.backbone(images), self.contour_encoder(phase)
         if self.contour_scale != 1:
             phase = F.interpolate(phase, scale_factor=self.contour_scale, mode='bilinear')
         elif self.contour_grad and (self.training or images.is_cuda):

@@ -3,21 +3,32 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...errors import UserError
 from ...registry import BACKBONES
+from ..ops.cpu_vit import tune_blocks
 from ..ops.folded_resnet import FoldedResNet
+from .pyramid_adapter import STRIDES, TOKEN_STRIDE, PyramidAdapter
 
-STRIDES = (4, 8, 16, 32)
 _RESIDUAL_GAIN = 0.25
+# The depths that the adapter reads: blocks 6, 10 and 12 of 12.
+_TAPS = (1 / 2, 5 / 6, 1)
+# What timm's families need to take images of any size.
+_ANY_SIZE: dict[tuple[str, ...], dict[str, bool]] = {
+    ('vision_transformer', 'vision_transformer_hybrid', 'deit', 'eva'): {'dynamic_img_size': True},
+    ('swin_transformer', 'swin_transformer_v2'): {'strict_img_size': False},
+}
 
 
 @BACKBONES.register_module()
 class TimmBackbone(BaseModule):
     """Maps at strides 4, 8, 16 and 32 from a timm model, with its batch norm frozen.
+
+    A model that lacks any of them, such as a plain ViT, gets a `PyramidAdapter`.
 
     Args:
         model_name: A name from `timm.list_pretrained()`, such as 'resnet50.tv_in1k'.
@@ -25,6 +36,7 @@ class TimmBackbone(BaseModule):
             starts at random. They load in `init_weights`, so building needs no network.
         out_norm: Whether to layer-normalise each map, as pre-norm transformers need.
         with_cp: Whether to recompute activations in the backward pass, to save memory.
+        frozen_blocks: If above 0, the stem and this many blocks after it are not trained.
         **model_kwargs: Passed to `timm.create_model`.
     """
 
@@ -36,36 +48,54 @@ class TimmBackbone(BaseModule):
         pretrained: bool | str = True,
         out_norm: bool = False,
         with_cp: bool = False,
+        frozen_blocks: int = 0,
         **model_kwargs: Any,
     ) -> None:
         import timm  # Takes a second, which commands without a model need not pay.
 
         super().__init__()
-        # `create_model` would fetch a name such as 'hf-hub:...', or read a `checkpoint_path`.
-        known = {*timm.list_models(), *timm.list_models(include_tags=True)}
-        if model_name not in known or 'checkpoint_path' in model_kwargs:
-            raise UserError(f'timm has no model "{model_name}": see timm.list_pretrained().')
         self.pretrained = pretrained
-        self.model = timm.create_model(model_name, **model_kwargs)
-        stages = {stage['reduction']: i for i, stage in enumerate(self.model.feature_info)}
-        if not (stages.keys() >= set(STRIDES) and hasattr(self.model, 'forward_intermediates')):
-            raise UserError(f'{model_name} does not give feature maps at strides {STRIDES}.')
-        self.out_indices = [stages[stride] for stride in STRIDES]
-        self.out_channels = [self.model.feature_info[i]['num_chs'] for i in self.out_indices]
+        self.model = _create_model(model_name, model_kwargs)
+        stages = self.model.feature_info
+        by_stride = {stage['reduction']: index for index, stage in enumerate(stages)}
+        is_pyramid = by_stride.keys() >= set(STRIDES)
+        if is_pyramid:
+            self.out_indices = [by_stride[stride] for stride in STRIDES]
+        else:
+            self.out_indices = [max(round(len(stages) * tap), 1) - 1 for tap in _TAPS]
+        channels = [stages[index]['num_chs'] for index in self.out_indices]
+        self.adapter = None if is_pyramid else PyramidAdapter(channels)
+        self.out_channels = self.adapter.out_channels if self.adapter else channels
         self.model.prune_intermediate_layers(self.out_indices, prune_norm=True, prune_head=True)
         if with_cp:
             self.model.set_grad_checkpointing()
         self.out_norms = nn.ModuleList(
             timm.layers.LayerNorm2d(channels) for channels in self.out_channels if out_norm
         )
-        for norm in self._batch_norms():
-            norm.requires_grad_(False)
-            # timm starts residual branches at zero gain, where frozen they would stay for ever.
-            if not norm.weight.any():
-                nn.init.constant_(norm.weight, _RESIDUAL_GAIN)
+        self._freeze(frozen_blocks)
+        if isinstance(self.model, timm.models.VisionTransformer):
+            tune_blocks(self.model.blocks)
         self.folded = FoldedResNet(self.model) if FoldedResNet.supports(self.model) else None
         self.model.to(memory_format=torch.channels_last)
         self.train()
+
+    def depths(self) -> dict[nn.Parameter, int]:
+        """The block of each of the timm model's parameters, from 0 for the stem."""
+        from timm.models import group_parameters
+
+        blocks = group_parameters(self.model, self.model.group_matcher(), reverse=True)
+        return {parameter: blocks[name] for name, parameter in self.model.named_parameters()}
+
+    def _freeze(self, blocks: int) -> None:
+        for norm in self._batch_norms():
+            norm.requires_grad_(False)
+            # timm starts residual branches at zero gain, where frozen they would stay for ever.
+            if norm.affine and not norm.weight.any():
+                nn.init.constant_(norm.weight, _RESIDUAL_GAIN)
+        if blocks:
+            for parameter, depth in self.depths().items():
+                if depth <= blocks:
+                    parameter.requires_grad_(False)
 
     def _batch_norms(self) -> list[_BatchNorm]:
         return [module for module in self.model.modules() if isinstance(module, _BatchNorm)]
@@ -89,13 +119,49 @@ class TimmBackbone(BaseModule):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """(B, 3, H, W) images to four (B, C, H / stride, W / stride) maps."""
         images = images.contiguous(memory_format=torch.channels_last)
-        if self.folded:
+        if self.adapter:
+            maps = self.adapter(images, self._tokens)
+        elif self.folded:
             maps = self.folded(images)
         else:
-            maps = self.model.forward_intermediates(
-                images, indices=self.out_indices, intermediates_only=True
-            )
+            maps = self._intermediates(images)
         maps = [feature.contiguous(memory_format=torch.channels_last) for feature in maps]
         if self.out_norms:
             maps = [norm(feature) for norm, feature in zip(self.out_norms, maps, strict=True)]
         return tuple(maps)
+
+    def _intermediates(self, images: Tensor) -> list[Tensor]:
+        indices = sorted(set(self.out_indices))
+        maps = self.model.forward_intermediates(images, indices=indices, intermediates_only=True)
+        return [maps[indices.index(index)] for index in self.out_indices]
+
+    def _tokens(self, images: Tensor) -> list[Tensor]:
+        """Three (B, C, H / 16, W / 16) maps of images whose sides divide by 32."""
+        grid = [side // TOKEN_STRIDE for side in images.shape[2:]]
+        if getattr(self.model, 'dynamic_img_size', False):
+            # Whatever its size, a patch covers 16 px, and keeps its pretrained filters.
+            patch = self.model.feature_info[-1]['reduction']
+            return self._intermediates(_resized(images, [side * patch for side in grid]))
+        if self.model.pretrained_cfg.get('fixed_input_size'):
+            images = _resized(images, self.model.pretrained_cfg['input_size'][1:])
+        return [_resized(feature, grid) for feature in self._intermediates(images)]
+
+
+def _resized(maps: Tensor, size: list[int]) -> Tensor:
+    return F.interpolate(maps, size, mode='bilinear')
+
+
+def _create_model(name: str, arguments: dict[str, Any]) -> nn.Module:
+    import timm
+
+    # `create_model` would fetch a name such as 'hf-hub:...', or read a `checkpoint_path`.
+    known = {*timm.list_models(), *timm.list_models(include_tags=True)}
+    if name not in known or 'checkpoint_path' in arguments:
+        raise UserError(f'timm has no model "{name}": see timm.list_pretrained().')
+    for families, defaults in _ANY_SIZE.items():
+        if timm.models.is_model_in_modules(name, families):
+            arguments = {**defaults, **arguments}
+    model = timm.create_model(name, **arguments)
+    if not hasattr(model, 'forward_intermediates'):
+        raise UserError(f'timm gives no feature maps of {name}.')
+    return model

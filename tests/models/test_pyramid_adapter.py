@@ -1,0 +1,69 @@
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+
+from mmdet_moqt.models import TimmBackbone
+from mmdet_moqt.models.backbones.pyramid_adapter import SubPatchProjection
+
+DINO = 'vit_small_patch14_dinov2'
+NARROW = dict(embed_dim=32, depth=4, num_heads=2)
+
+
+@pytest.mark.parametrize(
+    ('name', 'arguments'),
+    [
+        (DINO, NARROW),
+        ('vit_small_patch14_reg4_dinov2', NARROW),
+        ('vit_tiny_patch16_224', {**NARROW, 'depth': 1}),
+        ('deit_tiny_distilled_patch16_224', NARROW),
+        ('eva02_tiny_patch14_224', NARROW),  # Rotary positions.
+        ('beit_base_patch16_224', NARROW),  # Takes one size only.
+        ('pit_ti_224', {}),  # Three stages.
+        ('swin_tiny_patch4_window7_224', dict(embed_dim=24, depths=(1, 1, 1, 1))),
+    ],
+)
+def test_any_model_gives_four_scales_at_any_size(name, arguments):
+    backbone = TimmBackbone(name, pretrained=False, **arguments)
+    for height, width in ((64, 96), (100, 36)):
+        maps = backbone(torch.randn(2, 3, height, width))
+        assert [tuple(x.shape) for x in maps] == [
+            (2, channels, -(-height // stride), -(-width // stride))
+            for channels, stride in zip(backbone.out_channels, (4, 8, 16, 32), strict=True)
+        ]
+    sum(x.square().sum() for x in maps).backward()
+    # DDP refuses a parameter without a gradient.
+    assert not [key for key, p in backbone.named_parameters() if p.requires_grad and p.grad is None]
+
+
+def test_sub_patch_projection_is_a_transposed_convolution():
+    layer, tokens = SubPatchProjection(5, 3, factor=4), torch.randn(2, 3, 7, 5)
+    layer.bias.data.zero_()
+    weight = layer.weight.view(4, 4, 3, 5).permute(3, 2, 0, 1)
+    expected = F.conv_transpose2d(tokens.permute(0, 3, 1, 2), weight, stride=4)
+    torch.testing.assert_close(layer(tokens), expected)
+
+
+def test_frozen_blocks_are_the_first_ones():
+    model = TimmBackbone(DINO, pretrained=False, frozen_blocks=3, **NARROW).model
+    trained = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
+    assert trained == [f'blocks.3.{name}' for name, _ in model.blocks[3].named_parameters()]
+
+
+@pytest.mark.parametrize('with_cp', [False, True])
+@pytest.mark.parametrize(('bf16', 'tolerance'), [(False, 1e-5), (True, 0.03)])
+def test_tuned_blocks_give_timms_values_and_gradients(tmp_path, bf16, tolerance, with_cp):
+    stock = timm.create_model(DINO, dynamic_img_size=True, init_values=0.5, **NARROW)
+    torch.save(stock.state_dict(), tmp_path / 'w.pth')
+    backbone = TimmBackbone(DINO, str(tmp_path / 'w.pth'), with_cp=with_cp, **NARROW)
+    backbone.init_weights()
+    images, results = torch.randn(2, 3, 56, 84), []
+    for model, enabled in ((backbone.model, bf16), (stock, False)):
+        with torch.autocast('cpu', torch.bfloat16, enabled):
+            (last,) = model.forward_intermediates(images, indices=1, intermediates_only=True)
+        assert last.dtype == (torch.bfloat16 if enabled else torch.float32)
+        weights = (model.blocks[0].attn.qkv.weight, model.blocks[1].ls2.gamma)
+        last.float().square().sum().backward()
+        results.append([last, *(weight.grad for weight in weights)])
+    for ours, exact in zip(*results, strict=True):
+        assert (ours - exact).norm() <= tolerance * exact.norm()
