@@ -1,5 +1,7 @@
 """A tiny MoQT and batches for it."""
 
+import copy
+
 import numpy as np
 import torch
 from mmdet.registry import MODELS
@@ -26,10 +28,28 @@ TINY_OPTIONS = {
     'model.head.num_queries': 5,
 }
 
+# What turns that into a MoQT+ on a ViT. Its untrained masks all get a second look.
+TINY_PLUS_OPTIONS = {
+    'model.backbone.backbone': {
+        '_delete_': True,
+        'type': 'TimmBackbone',
+        'model_name': 'vit_small_patch14_dinov2',
+        'pretrained': False,
+        'embed_dim': 32,
+        'depth': 3,
+        'num_heads': 2,
+        'init_values': 0.5,
+        'frozen_blocks': 1,
+    },
+    'model.backbone.contour_channels': 8,
+    'model.second_look': {'min_score': 0.0, 'margin': 0.7, 'max_crops': 5},
+}
+
 
 def tiny_model_config(options=None):
     cfg = Config.fromfile(config_dir() / '_base_' / 'moqt.py')
-    cfg.merge_from_dict({**TINY_OPTIONS, **(options or {})})
+    cfg.merge_from_dict(TINY_OPTIONS)
+    cfg.merge_from_dict(copy.deepcopy(options or {}))
     return cfg.model
 
 

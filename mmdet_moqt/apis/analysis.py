@@ -86,7 +86,7 @@ def _study(
             with probes.recording(gates) as outputs:
                 predictions.append(detect(prepared))
             if outputs:
-                weights.append(torch.cat(outputs).float().cpu().numpy())
+                weights.append(torch.cat(outputs[: len(gates)]).float().cpu().numpy())
             if index in chosen:
                 experts = [(layer, e) for layer, e in np.ndindex(weights[0].shape) if e]
                 for expert in (*experts, None):

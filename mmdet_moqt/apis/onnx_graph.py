@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -17,7 +18,8 @@ from ..data.configure import is_type
 from ..errors import UserError
 from ..models import MoQT
 from ..models.backbones import fefe
-from ..models.postprocess import MASK_STRIDE, select_instances
+from ..models.postprocess import select_instances, unpadded
+from ..models.second_look import box_corners
 from . import onnx_ops
 from .onnx_predictor import INPUTS, OUTPUTS
 from .predictor import TorchPredictor
@@ -58,20 +60,21 @@ class WholePrediction(nn.Module):
         images = self._normalise(onnx_ops.resize_like_opencv(image, *size))
         predictions = self.model.network(images, [size])
 
-        logits, settings = predictions.mask_logits()[0], self.model.test_cfg
-        height, width = ((side + MASK_STRIDE - 1) // MASK_STRIDE for side in size)
+        class_logits, settings = predictions.class_logits[-1][0], self.model.test_cfg
+        logits, stride = self.model.final_masks(
+            images[0], size, class_logits, predictions.mask_logits()[0]
+        )
         scores, labels, queries = select_instances(
-            predictions.class_logits[-1][0],
-            logits[:, :height, :width],
-            settings.get('max_per_image', 100),
+            class_logits, unpadded(logits, size, stride), settings.get('max_per_image', 100)
         )
         kept = ((scores >= score_thr) & (scores >= settings.get('score_thr', 0.0))).sum()
         # Runtimes fail on empty maps, so at least one is upsampled.
         logits = logits.index_select(0, queries[: kept + (kept == 0).long()])[None]
-        logits = F.interpolate(logits, scale_factor=MASK_STRIDE, mode='bilinear')
+        logits = F.interpolate(logits, scale_factor=stride, mode='bilinear')
         logits = F.interpolate(logits[..., : size[0], : size[1]], original, mode='bilinear')
         masks = (logits > 0).squeeze(0)  # At once, so that the floats are never copied.
-        return scores[:kept], labels[:kept], onnx_ops.mask_boxes(masks)[:kept], masks[:kept]
+        boxes = torch.cat(box_corners(masks), 1)
+        return scores[:kept], labels[:kept], boxes[:kept], masks[:kept]
 
     def _input_size(self, height: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
         sides = torch.stack([height, width]).double()
@@ -131,6 +134,7 @@ def _exportable() -> Iterator[None]:
     with (
         warnings.catch_warnings(),  # The check against PyTorch tells whether any of them matters.
         mock.patch.object(fefe, 'frequency_views', onnx_ops.frequency_views),
+        mock.patch.object(F, 'interpolate', partial(onnx_ops.interpolate, F.interpolate)),
         # The exporter lacks `mT`, fixes sizes in `unflatten` and misreads negative axes.
         mock.patch.object(Tensor, 'movedim', _movedim),
         mock.patch.object(Tensor, 'mT', property(lambda tensor: tensor.transpose(-2, -1))),

@@ -4,6 +4,7 @@ While a graph is traced, sizes are 0-d tensors, and arithmetic on them becomes p
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -76,15 +77,26 @@ def _hartley(size: Any) -> tuple[Tensor, Tensor]:
     return wave[steps[:, None] * steps % size], (size - steps) % size
 
 
-def mask_boxes(masks: Tensor) -> Tensor:
-    """`postprocess.mask_boxes` of (K, H, W) boolean masks, which ONNX cannot view as bytes."""
-    bitmaps, starts, ends = masks.to(torch.uint8), [], []
-    for axis in (1, 2):
-        lines = bitmaps.amax(axis).float()
-        numbers = torch.arange(1, lines.shape[1] + 1).float()
-        ends.append((lines * numbers).amax(1))
-        starts.append(ends[-1] - (lines * (ends[-1][:, None] + 1 - numbers)).amax(1))
-    return torch.stack(starts + ends, 1)
+def interpolate(stock: Callable[..., Tensor], maps: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`stock`, which is `F.interpolate`, with the antialiased bicubic resize that ONNX lacks.
+
+    ViTs use that one to fit their position embedding to an image.
+    """
+    if not (kwargs.get('antialias') and kwargs.get('mode') == 'bicubic'):
+        return stock(maps, *args, **kwargs)
+    height, width = kwargs['size']
+    across = _cubic_weights(maps.shape[3], width).transpose(0, 1)
+    return _cubic_weights(maps.shape[2], height) @ (maps @ across)
+
+
+def _cubic_weights(source: Any, target: Any) -> Tensor:
+    """The (target, source) matrix of Keys' kernel with a = -0.5, widened when it shrinks."""
+    inputs, outputs = (torch.arange(size).float() + 0.5 for size in (source, target))
+    scale = (inputs[-1] + 0.5) / (outputs[-1] + 0.5)
+    x = (inputs - outputs[:, None] * scale).abs() / scale.clamp(min=1)
+    near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+    weights = torch.where(x < 1, near, far * (x < 2).float())
+    return weights / weights.sum(1, keepdim=True)
 
 
 def pad_to_multiple(images: Tensor, divisor: int, value: float) -> Tensor:

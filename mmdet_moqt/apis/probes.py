@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..models.postprocess import MASK_STRIDE, select_instances, upsample_logits
+from ..models.postprocess import MASK_STRIDE, select_instances, unpadded, upsample_logits
 from ..reports.overlay import draw_instances
 from ..reports.pictures import frequency_pictures, heat_map
 from .predictor import TorchPredictor
@@ -51,14 +51,14 @@ def silenced(model: Any, experts: Iterable[Expert]) -> Iterator[None]:
 
 @contextmanager
 def reusing_features(model: Any) -> Iterator[None]:
-    """Inside, the backbone and the neck run once. Every prediction must be of the same image."""
+    """Inside, the backbone and the neck run once on the first input, however often it comes."""
     extract = model.extract_feat
-    features: list = []
+    first: list = []
 
-    def once(*arguments: Any) -> Any:
-        if not features:
-            features.append(extract(*arguments))
-        return features[0]
+    def once(images: Tensor, sizes: Any) -> Any:
+        if not first:
+            first.extend((images, extract(images, sizes)))
+        return first[1] if torch.equal(images, first[0]) else extract(images, sizes)
 
     with mock.patch.object(model, 'extract_feat', once):
         yield
@@ -70,6 +70,7 @@ def inside_pictures(
     """Rows of captioned pictures: frequency views, FEFE's maps, and the masks after each layer."""
     model, prepared = predictor.model, predictor.prepare(image)
     with (
+        mock.patch.object(model, 'second_look', None),
         recording(getattr(model.backbone, 'crm', ())) as colour_maps,
         recording(getattr(model.backbone, 'cem', ())) as contour_factors,
         recording([model.head]) as head_outputs,
@@ -88,8 +89,7 @@ def inside_pictures(
             caption = f'{name} 1/{MASK_STRIDE * 2**scale}\n{values.min():.2f}–{values.max():.2f}'
             maps[caption] = heat_map(values, size)
 
-    height, width = (-(-side // MASK_STRIDE) for side in size)
-    last_masks = predictions.mask_logits()[0, :, :height, :width]
+    last_masks = unpadded(predictions.mask_logits()[0], size)
     scores, _, queries = select_instances(predictions.class_logits[-1, 0], last_masks, 100)
     queries = queries[: max(int((scores >= score_thr).sum()), 1)]
     layers = {}

@@ -14,8 +14,9 @@ from torch import Tensor
 from ..registry import BACKBONES, DETECTORS, HEADS, NECKS
 from .backbones import FEFE, feature_channels
 from .backbones.fefe import Size
-from .postprocess import to_instances
+from .postprocess import MASK_STRIDE, to_instances
 from .queries import QueryPredictions
+from .second_look import CLOSE_STRIDE, SecondLook
 
 
 @DETECTORS.register_module()
@@ -29,6 +30,7 @@ class MoQT(BaseDetector):
             or `torch.compile`'s arguments to train a compiled network. That needs batches of one
             size, and uses CUDA graphs on a GPU.
         test_cfg: `max_per_image` and `score_thr`; see `postprocess.to_instances`.
+        second_look: The arguments of a `SecondLook` at small instances, or None for one look.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class MoQT(BaseDetector):
         test_cfg: dict | None = None,
         data_preprocessor: dict | None = None,
         init_cfg: dict | None = None,
+        second_look: dict | None = None,
     ) -> None:
         super().__init__(data_preprocessor, init_cfg)
         self.train_cfg, self.test_cfg = ConfigDict(train_cfg or {}), ConfigDict(test_cfg or {})
@@ -55,6 +58,7 @@ class MoQT(BaseDetector):
         defaults = {key: value for key, value in derived.items() if key in accepted}
         self.neck = NECKS.build(ConfigDict({**defaults, **neck}))
         self.head = query_head
+        self.second_look = None if second_look is None else SecondLook(**second_look)
 
     @property
     def with_mask(self) -> bool:
@@ -71,6 +75,14 @@ class MoQT(BaseDetector):
     def network(self, images: Tensor, sizes: Sequence[Size] | None = None) -> QueryPredictions:
         """Everything between the data preprocessor and the loss or the post-processing."""
         return self.head(*self.extract_feat(images, sizes))
+
+    def final_masks(
+        self, image: Tensor, size: Size, class_logits: Tensor, mask_logits: Tensor
+    ) -> tuple[Tensor, int]:
+        """One image's mask logits after any second look, and their stride."""
+        if self.second_look is None:
+            return mask_logits, MASK_STRIDE
+        return self.second_look(self.network, image, size, class_logits, mask_logits), CLOSE_STRIDE
 
     def _forward(
         self, images: Tensor, samples: Sequence[DetDataSample] | None = None
@@ -99,12 +111,15 @@ class MoQT(BaseDetector):
         for (height, width), indices in by_padded_size.items():
             group = [samples[index] for index in indices]
             batch = images if len(group) == len(samples) else images[indices]
-            predictions = self._forward(batch[..., :height, :width], group)
-            for sample, class_logits, mask_logits in zip(
-                group, predictions.class_logits[-1], predictions.mask_logits(), strict=True
+            batch = batch[..., :height, :width]
+            predictions = self._forward(batch, group)
+            for sample, image, class_logits, mask_logits in zip(
+                group, batch, predictions.class_logits[-1], predictions.mask_logits(), strict=True
             ):
-                size = sample.ori_shape if rescale else sample.img_shape
+                size = sample.img_shape[:2]
+                mask_logits, stride = self.final_masks(image, size, class_logits, mask_logits)
+                out_size = sample.ori_shape[:2] if rescale else size
                 sample.pred_instances = to_instances(
-                    class_logits, mask_logits, sample.img_shape[:2], size[:2], **self.test_cfg
+                    class_logits, mask_logits, size, out_size, **self.test_cfg, stride=stride
                 )
         return samples

@@ -12,6 +12,18 @@ MASK_STRIDE = 4
 _CHUNK_PIXELS = {'cpu': 2**20, 'cuda': 2**26}
 
 
+def mask_confidence(mask_logits: Tensor) -> Tensor:
+    """The (N,) mean probability inside each of (N, h, w) masks, and 0 for an empty one."""
+    inside = mask_logits > 0
+    return (mask_logits.sigmoid() * inside).sum((1, 2)) / inside.sum((1, 2)).clamp(min=1)
+
+
+def unpadded(mask_logits: Tensor, size: Sequence[int], stride: int = MASK_STRIDE) -> Tensor:
+    """The part of (N, h, w) logits that covers an input of `size`."""
+    height, width = ((side + stride - 1) // stride for side in size)
+    return mask_logits[:, :height, :width]
+
+
 def select_instances(
     class_logits: Tensor, mask_logits: Tensor, max_per_image: int
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -25,9 +37,7 @@ def select_instances(
     Returns:
         (K,) scores from best to worst, (K,) labels, and the (K,) queries that they come from.
     """
-    inside = mask_logits > 0
-    confidence = (mask_logits.sigmoid() * inside).sum((1, 2)) / inside.sum((1, 2)).clamp(min=1)
-    scores = class_logits.float().softmax(-1)[:, :-1] * confidence[:, None]
+    scores = class_logits.float().softmax(-1)[:, :-1] * mask_confidence(mask_logits)[:, None]
     best, indices = scores.flatten().topk(min(max_per_image, scores.numel()))
     return best, indices % scores.shape[1], indices // scores.shape[1]
 
@@ -37,12 +47,13 @@ def upsample_logits(
     input_size: Sequence[int],
     original_size: Sequence[int],
     scratch: Tensor | None = None,
+    stride: int = MASK_STRIDE,
 ) -> Tensor:
-    """(K, h, w) stride-4 logits of a padded input to (K, H, W) at the original size.
+    """(K, h, w) logits of a padded input to (K, H, W) at the original size.
 
     The result may live in the memory of `scratch`, which spares a large photo's allocation.
     """
-    logits = F.interpolate(mask_logits[None], scale_factor=MASK_STRIDE, mode='bilinear')
+    logits = F.interpolate(mask_logits[None], scale_factor=stride, mode='bilinear')
     logits = logits[..., : input_size[0], : input_size[1]]
     if tuple(input_size) != tuple(original_size):
         out = (logits.new_empty(0) if scratch is None else scratch).resize_(0)
@@ -66,20 +77,20 @@ def to_instances(
     original_size: Sequence[int],
     max_per_image: int = 100,
     score_thr: float = 0.0,
+    stride: int = MASK_STRIDE,
 ) -> InstanceData:
     """Scores, labels, boolean masks and boxes.
 
     Args:
         class_logits: (N, classes + 1).
-        mask_logits: (N, h, w) at stride 4 of the padded input.
+        mask_logits: (N, h, w) at `stride` of the padded input.
         input_size: Height and width of the input without its padding.
         original_size: Height and width of the masks to return.
         max_per_image: The most instances to return.
         score_thr: Instances that score less are dropped before they are upsampled.
     """
-    height, width = (-(-side // MASK_STRIDE) for side in input_size)
     scores, labels, queries = select_instances(
-        class_logits, mask_logits[:, :height, :width], max_per_image
+        class_logits, unpadded(mask_logits, input_size, stride), max_per_image
     )
     if score_thr > 0:
         kept = scores >= score_thr
@@ -91,6 +102,8 @@ def to_instances(
     scratch = mask_logits.new_empty(0)
     for start in range(0, len(queries), step):
         chunk = slice(start, start + step)
-        logits = upsample_logits(mask_logits[queries[chunk]], input_size, original_size, scratch)
+        logits = upsample_logits(
+            mask_logits[queries[chunk]], input_size, original_size, scratch, stride
+        )
         torch.gt(logits, 0, out=masks[chunk])
     return InstanceData(scores=scores, labels=labels, masks=masks, bboxes=mask_boxes(masks))
