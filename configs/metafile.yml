@@ -6,6 +6,24 @@ Models:
   - Name: moqt-fast_r50_cod10k
     In Collection: MoQT
     Config: configs/moqt-fast_r50_cod10k.py
+  - Name: moqt-plus_dinov2-b_cod10k
+    In Collection: MoQT
+    Config: configs/moqt-plus_dinov2-b_cod10k.py
+  - Name: moqt-plus_dinov2-l_cod10k
+    In Collection: MoQT
+    Config: configs/moqt-plus_dinov2-l_cod10k.py
+  - Name: moqt-plus_dinov2-s_cod10k
+    In Collection: MoQT
+    Config: configs/moqt-plus_dinov2-s_cod10k.py
+  - Name: moqt-plus_dinov2-s_quick
+    In Collection: MoQT
+    Config: configs/moqt-plus_dinov2-s_quick.py
+  - Name: moqt-plus_r18_quick
+    In Collection: MoQT
+    Config: configs/moqt-plus_r18_quick.py
+  - Name: moqt-plus_r50_cod10k
+    In Collection: MoQT
+    Config: configs/moqt-plus_r50_cod10k.py
   - Name: moqt_r101_cod10k
     In Collection: MoQT
     Config: configs/moqt_r101_cod10k.py

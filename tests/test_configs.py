@@ -3,6 +3,7 @@ import torch
 from mmdet.registry import MODELS
 from mmengine.config import Config
 
+from mmdet_moqt.engine import build_optim_wrapper
 from mmdet_moqt.upstream.config_bases import config_dir
 from tests.tiny import TINY_OPTIONS, scenes
 
@@ -14,6 +15,8 @@ def test_every_config_builds_and_predicts(path):
     cfg = Config.fromfile(path)
     if 'r50' in path.stem and path.stem != 'moqt_r50_cod10k':
         cfg.merge_from_dict(TINY_OPTIONS)
+    if 'dinov2' in path.stem:
+        cfg.model.backbone.backbone.embed_dim = 48
     model = MODELS.build(cfg.model).eval()
     (sample,) = model.test_step(scenes(1, size=70))
     assert sample.pred_instances.masks.shape == (cfg.model.head.num_queries, *sample.ori_shape)
@@ -51,3 +54,14 @@ def test_a_base_in_a_missing_package_is_named(tmp_path):
     child.write_text("_base_ = 'mmnothing::model.py'")
     with pytest.raises(ModuleNotFoundError, match='mmnothing'):
         Config.fromfile(child)
+
+
+def test_a_vit_trains_slowly_and_its_adapter_at_the_full_rate():
+    cfg = Config.fromfile(config_dir() / 'moqt-plus_dinov2-s_quick.py')
+    cfg.model.backbone.backbone.embed_dim = 48
+    model = MODELS.build(cfg.model)
+    groups = build_optim_wrapper(model, cfg.optim_wrapper).optimizer.param_groups
+    rates = {parameter: group['lr'] for group in groups for parameter in group['params']}
+    vit, adapter = model.backbone.backbone.model, model.backbone.backbone.adapter
+    assert {rates[parameter] for parameter in adapter.parameters()} == {5e-4}
+    assert {rates[parameter] for parameter in vit.blocks[6:].parameters()} == {5e-4 * 0.04}

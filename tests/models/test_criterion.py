@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 from mmdet.models.task_modules import HungarianAssigner
 from mmengine.structures import InstanceData
+from scipy.ndimage import maximum_filter, minimum_filter
 from torchvision.ops import sigmoid_focal_loss
 
 from mmdet_moqt.models.losses.criterion import mask_targets
@@ -59,9 +60,14 @@ def test_matching_equals_hungarian_assigner(num_queries):
 
 @pytest.mark.parametrize('assigner', ['LayerwiseHungarianAssigner', 'HungarianAssigner'])
 @pytest.mark.parametrize('mask_loss', ['FocalLoss', 'CrossEntropyLoss'])
-def test_the_loss_equals_a_plain_sum_over_layers(assigner, mask_loss):
+@pytest.mark.parametrize('boundary', [0, 4])
+def test_the_loss_equals_a_plain_sum_over_layers(assigner, mask_loss, boundary):
     criterion, predictions, samples = setting(
-        {'model.train_cfg.assigner.type': assigner, 'model.head.loss_mask.type': mask_loss}
+        {
+            'model.train_cfg.assigner.type': assigner,
+            'model.head.loss_mask.type': mask_loss,
+            'model.head.boundary_weight': boundary,
+        }
     )
     targets = [mask_targets(sample, (16, 16), torch.device('cpu')) for sample in samples]
     count = sum(map(len, targets))
@@ -77,10 +83,18 @@ def test_the_loss_equals_a_plain_sum_over_layers(assigner, mask_loss):
                 focal = mask_loss == 'FocalLoss'
                 pixel_loss = sigmoid_focal_loss if focal else F.binary_cross_entropy_with_logits
                 dice = 1 - (2 * (x.sigmoid() * t).sum() + 1) / (x.sigmoid().sum() + t.sum() + 1)
-                expected['loss_mask'] += 20 * pixel_loss(x, t).mean() / count
+                near = [f(t.view(16, 16), 3) for f in (maximum_filter, minimum_filter)]
+                weights = 1 + boundary * torch.tensor(near[0] - near[1]).flatten()
+                per_pixel = pixel_loss(x, t, reduction='none')
+                expected['loss_mask'] += 20 * (weights * per_pixel).mean() / count
                 expected['loss_dice'] += dice / count
         expected['loss_cls'] += F.cross_entropy(class_logits.mT, labels, torch.tensor([1, 1, 0.1]))
     torch.testing.assert_close(criterion(predictions, samples), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_boundary_weight_takes_a_batch_without_instances():
+    criterion, *batch = setting({'model.head.boundary_weight': 4}, empty=(0, 1, 2))
+    assert criterion(*batch)['loss_mask'] == 0
 
 
 def test_diverged_predictions_give_a_nan_loss_and_no_crash():

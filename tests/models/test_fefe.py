@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 from mmdet.registry import MODELS
 
+from mmdet_moqt.apis.probes import recording
 from mmdet_moqt.models.backbones.fefe import unpadded_sizes
 from mmdet_moqt.models.backbones.spectrum import amplitude_and_phase, frequency_views
 from tests.tiny import tiny_model
@@ -98,3 +99,13 @@ def test_the_cheap_contour_pass_sends_no_gradient_through_the_backbone():
     assert contours[0].shape[2:] == (8, 12)
     assert features[0].requires_grad and not contours[0].requires_grad
     assert [x.shape for x in fefe(images)] == [x.shape for x in features]
+
+
+def test_the_light_contour_branch_replaces_the_second_pass_and_learns():
+    fefe = trained_fefe(contour_channels=8)
+    with recording([fefe.backbone]) as passes:
+        maps = fefe(torch.randn(2, 3, 64, 96))
+    (features,) = passes
+    assert [x.shape for x in maps] == [x.shape for x in features]
+    sum(x.sum() for x in maps).backward()
+    assert all(parameter.grad.any() for parameter in fefe.contour_encoder.parameters())

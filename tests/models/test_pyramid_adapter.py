@@ -19,6 +19,7 @@ NARROW = dict(embed_dim=32, depth=4, num_heads=2)
         ('deit_tiny_distilled_patch16_224', NARROW),
         ('eva02_tiny_patch14_224', NARROW),  # Rotary positions.
         ('beit_base_patch16_224', NARROW),  # Takes one size only.
+        ('beit_base_patch16_224', {**NARROW, 'img_size': 96}),
         ('pit_ti_224', {}),  # Three stages.
         ('swin_tiny_patch4_window7_224', dict(embed_dim=24, depths=(1, 1, 1, 1))),
     ],

@@ -77,6 +77,12 @@ def test_resnets_with_other_layers_are_not_folded():
     assert [x.shape[-1] for x in backbone(torch.randn(1, 3, 64, 64))] == [16, 8, 4, 2]
 
 
+@torch.no_grad()
+def test_maps_of_unpadded_convolutions_still_cover_the_image():
+    maps = TimmBackbone('legacy_xception', pretrained=False)(torch.randn(1, 3, 64, 96))
+    assert [x.shape[2:] for x in maps] == [(16, 24), (8, 12), (4, 6), (2, 3)]
+
+
 @pytest.mark.parametrize('suffix', ['pth', 'safetensors'])
 def test_weights_come_from_a_named_file(tmp_path, suffix):
     weights, file = timm.create_model('resnet18', **SMALL).state_dict(), tmp_path / f'w.{suffix}'

@@ -1,7 +1,9 @@
 """A timm model as a four-scale backbone."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.model import BaseModule
@@ -65,6 +67,7 @@ class TimmBackbone(BaseModule):
             self.out_indices = [max(round(len(stages) * tap), 1) - 1 for tap in _TAPS]
         channels = [stages[index]['num_chs'] for index in self.out_indices]
         self.adapter = None if is_pyramid else PyramidAdapter(channels)
+        self.only_size = _only_size(self.model, model_kwargs.get('img_size'))
         self.out_channels = self.adapter.out_channels if self.adapter else channels
         self.model.prune_intermediate_layers(self.out_indices, prune_norm=True, prune_head=True)
         if with_cp:
@@ -79,22 +82,18 @@ class TimmBackbone(BaseModule):
         self.model.to(memory_format=torch.channels_last)
         self.train()
 
-    def depths(self) -> dict[nn.Parameter, int]:
-        """The block of each of the timm model's parameters, from 0 for the stem."""
+    def _freeze(self, blocks: int) -> None:
         from timm.models import group_parameters
 
-        blocks = group_parameters(self.model, self.model.group_matcher(), reverse=True)
-        return {parameter: blocks[name] for name, parameter in self.model.named_parameters()}
-
-    def _freeze(self, blocks: int) -> None:
         for norm in self._batch_norms():
             norm.requires_grad_(False)
             # timm starts residual branches at zero gain, where frozen they would stay for ever.
             if norm.affine and not norm.weight.any():
                 nn.init.constant_(norm.weight, _RESIDUAL_GAIN)
         if blocks:
-            for parameter, depth in self.depths().items():
-                if depth <= blocks:
+            depths = group_parameters(self.model, self.model.group_matcher(), reverse=True)
+            for name, parameter in self.model.named_parameters():
+                if depths[name] <= blocks:  # The stem's is 0.
                     parameter.requires_grad_(False)
 
     def _batch_norms(self) -> list[_BatchNorm]:
@@ -125,6 +124,10 @@ class TimmBackbone(BaseModule):
             maps = self.folded(images)
         else:
             maps = self._intermediates(images)
+            for scale, stride in enumerate(STRIDES):
+                grid = [side // stride for side in images.shape[2:]]
+                if maps[scale].shape[2] < grid[0]:  # Inception's convolutions do not pad.
+                    maps[scale] = _resized(maps[scale], grid)
         maps = [feature.contiguous(memory_format=torch.channels_last) for feature in maps]
         if self.out_norms:
             maps = [norm(feature) for norm, feature in zip(self.out_norms, maps, strict=True)]
@@ -138,17 +141,29 @@ class TimmBackbone(BaseModule):
     def _tokens(self, images: Tensor) -> list[Tensor]:
         """Three (B, C, H / 16, W / 16) maps of images whose sides divide by 32."""
         grid = [side // TOKEN_STRIDE for side in images.shape[2:]]
-        if getattr(self.model, 'dynamic_img_size', False):
+        shallow, *_, last = (self.model.feature_info[i]['reduction'] for i in self.out_indices)
+        if self.only_size:
+            images = _resized(images, self.only_size)
+        elif shallow == last:
             # Whatever its size, a patch covers 16 px, and keeps its pretrained filters.
-            patch = self.model.feature_info[-1]['reduction']
-            return self._intermediates(_resized(images, [side * patch for side in grid]))
-        if self.model.pretrained_cfg.get('fixed_input_size'):
-            images = _resized(images, self.model.pretrained_cfg['input_size'][1:])
+            images = _resized(images, [side * last for side in grid])
         return [_resized(feature, grid) for feature in self._intermediates(images)]
 
 
-def _resized(maps: Tensor, size: list[int]) -> Tensor:
-    return F.interpolate(maps, size, mode='bilinear')
+def _resized(maps: Tensor, size: Sequence[int]) -> Tensor:
+    # A traced graph meets other sizes than these.
+    if not torch.jit.is_tracing() and maps.shape[2:] == tuple(size):
+        return maps
+    return F.interpolate(maps, tuple(size), mode='bilinear')
+
+
+def _only_size(model: Any, img_size: int | Sequence[int] | None) -> Sequence[int] | None:
+    """The height and width of a model that takes no others."""
+    if getattr(model, 'dynamic_img_size', False) or not model.pretrained_cfg.get(
+        'fixed_input_size'
+    ):
+        return None
+    return np.broadcast_to(img_size or model.pretrained_cfg['input_size'][1:], 2).tolist()
 
 
 def _create_model(name: str, arguments: dict[str, Any]) -> nn.Module:

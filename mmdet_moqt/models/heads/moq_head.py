@@ -23,7 +23,7 @@ class MoQHead(BaseModule):
 
     Args:
         num_classes: Classes, not counting "no object".
-        loss_cls, loss_mask, loss_dice, no_object_weight: See `SetCriterion`.
+        loss_cls, loss_mask, loss_dice, no_object_weight, boundary_weight: See `SetCriterion`.
         num_queries: N, the most instances that one image can have.
         num_layers: L.
         num_experts: M, for each layer. 0 leaves the MoQ layers out.
@@ -51,6 +51,7 @@ class MoQHead(BaseModule):
         num_heads: int = 8,
         mlp_ratio: int = 8,
         assigner: dict | None = None,
+        boundary_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.num_classes, self.num_queries = num_classes, num_queries
@@ -68,7 +69,9 @@ class MoQHead(BaseModule):
         self.norm = nn.LayerNorm(embed_dims)
         self.classifier = nn.Linear(embed_dims, num_classes + 1)
         self.mask_embedding = MLP(embed_dims, embed_dims, embed_dims, num_layers=3)
-        self.criterion = SetCriterion(loss_cls, loss_mask, loss_dice, no_object_weight, assigner)
+        self.criterion = SetCriterion(
+            loss_cls, loss_mask, loss_dice, no_object_weight, assigner, boundary_weight
+        )
 
     def forward(self, pixels: Tensor, pyramid: Sequence[Tensor]) -> QueryPredictions:
         """Predictions of the initial queries and of each layer, for X and `[P5, P4, P3]`."""

@@ -17,6 +17,8 @@ from ..ops.tokens import as_tokens, pixel_products
 from ..queries import QueryPredictions
 from .assigner import assign_layers
 
+_BOUNDARY_REACH = 1 / 28  # Of the input's longer side, to either side of an outline.
+
 
 def mask_targets(sample: DetDataSample, grid: Sequence[int], device: torch.device) -> InstanceData:
     """An image's labels, and (G, h·w) masks area-averaged onto the (h, w) grid of the batch."""
@@ -29,6 +31,15 @@ def mask_targets(sample: DetDataSample, grid: Sequence[int], device: torch.devic
     else:
         masks = torch.zeros(0, grid[0] * grid[1], device=device)
     return InstanceData(labels=sample.gt_instances.labels, masks=masks)
+
+
+def boundary_band(masks: Tensor, grid: Sequence[int]) -> Tensor:
+    """For (G, h·w) masks on an (h, w) grid: 1 near an outline, and 0 far from any."""
+    reach = max(round(max(grid) * _BOUNDARY_REACH), 1)
+    extremes = torch.stack([masks, -masks], 1).unflatten(2, grid)
+    for kernel, padding in (((2 * reach + 1, 1), (reach, 0)), ((1, 2 * reach + 1), (0, reach))):
+        extremes = F.max_pool2d(extremes, kernel, 1, padding)
+    return extremes.sum(1).flatten(1)  # The dilated mask less the eroded one.
 
 
 def _match_cost(mask_loss: nn.Module) -> dict:
@@ -63,6 +74,7 @@ class SetCriterion(nn.Module):
         loss_dice: Config of the per-mask loss, whose weight is the paper's β.
         no_object_weight: Weight of unmatched queries in `loss_cls`.
         assigner: Config of a `HungarianAssigner`. Its `match_costs` default to the losses.
+        boundary_weight: Pixels near an outline count 1 + this many times in `loss_mask`.
     """
 
     def __init__(
@@ -72,12 +84,13 @@ class SetCriterion(nn.Module):
         loss_dice: dict,
         no_object_weight: float = 0.1,
         assigner: dict | None = None,
+        boundary_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.loss_cls = LOSSES.build(loss_cls)
         self.loss_mask = LOSSES.build(loss_mask)
         self.loss_dice = LOSSES.build(loss_dice)
-        self.no_object_weight = no_object_weight
+        self.no_object_weight, self.boundary_weight = no_object_weight, boundary_weight
         assigner = dict(assigner or {'type': 'LayerwiseHungarianAssigner'})
         if not assigner.get('match_costs'):
             assigner['match_costs'] = [
@@ -123,6 +136,13 @@ class SetCriterion(nn.Module):
             matched_logits.append(pixel_products(embeddings[i, queries], image_pixels))
             matched_targets.append(targets[i].masks[instances])
         mask_logits, masks = torch.cat(matched_logits).float(), torch.cat(matched_targets)
+        pixel_weights = None
+        if self.boundary_weight:
+            bands = [
+                boundary_band(target.masks, predictions.pixels.shape[-2:])[instances]
+                for target, (_, instances) in zip(targets, matches, strict=True)
+            ]
+            pixel_weights = 1 + self.boundary_weight * torch.cat(bands)
 
         # Each layer's terms are divided by totals over all ranks, and the layers are summed.
         weights = torch.where(labels == no_object, self.no_object_weight, 1.0).flatten()
@@ -133,6 +153,8 @@ class SetCriterion(nn.Module):
             'loss_cls': self.loss_cls(
                 class_logits.flatten(0, 1), labels.flatten(), weights, avg_factor=total_weight
             ),
-            'loss_mask': self.loss_mask(mask_logits, masks, avg_factor=num_masks * masks.shape[1]),
+            'loss_mask': self.loss_mask(
+                mask_logits, masks, pixel_weights, avg_factor=num_masks * masks.shape[1]
+            ),
             'loss_dice': self.loss_dice(mask_logits, masks, avg_factor=num_masks),
         }

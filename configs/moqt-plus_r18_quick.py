@@ -1,0 +1,31 @@
+# MoQT+ with the backbone, image size and training time of moqt_r18_quick.py.
+_base_ = 'moqt_r18_quick.py'
+
+model = dict(
+    # On CAMO, FEFE's time is better spent on more steps.
+    backbone=dict(crm=False, cem=False),
+    neck=dict(num_groups=6),
+    head=dict(
+        loss_cls=dict(loss_weight=2.0),
+        loss_mask=dict(type='CrossEntropyLoss', loss_weight=5.0),
+        loss_dice=dict(loss_weight=5.0),
+        boundary_weight=4.0,
+    ),
+    second_look=dict(scale=0.75),
+)
+
+train_dataloader = dict(
+    dataset=dict(
+        pipeline=[
+            dict(type='LoadImageFromFile'),
+            dict(type='LoadAnnotations', with_bbox=True, with_mask=True),
+            dict(type='LargeScaleJitter', size=256, ratio_range=(0.7, 1.8)),
+            dict(type='YOLOXHSVRandomAug', hue_delta=15),
+            dict(type='RandomFlip', prob=0.5),
+            dict(type='PackDetInputs'),
+        ]
+    )
+)
+
+# 38 epochs of 800 images.
+train_cfg = dict(max_iters=3800, val_interval=1000)
