@@ -9,7 +9,6 @@ optim_wrapper = dict(
     paramwise_cfg=dict(
         custom_keys={
             'backbone.backbone': dict(lr_mult=0.1),
-            'backbone.backbone.adapter': dict(lr_mult=1.0),  # A ViT's, which starts at random.
             'relative_position_bias_table': dict(lr_mult=0.1, decay_mult=0.0),  # In Swin.
         },
         norm_decay_mult=0.0,
