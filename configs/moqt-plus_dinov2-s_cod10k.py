@@ -21,8 +21,5 @@ train_dataloader = dict(
 
 # 30 epochs of COD10K's 3,040 images, where the paper's recipe takes 66.
 train_cfg = dict(max_iters=11400, val_interval=2000)
-optim_wrapper = dict(
-    optimizer=dict(lr=2e-4),  # The ViT's tenth of it is the rate that suits CAMO.
-    paramwise_cfg=dict(custom_keys={'backbone.backbone.adapter': dict(lr_mult=1.0)}),
-)
+optim_wrapper = dict(optimizer=dict(lr=2e-4))  # The ViT's tenth of it is the rate that suits CAMO.
 auto_scale_lr = dict(base_batch_size=8)

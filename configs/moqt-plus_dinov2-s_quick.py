@@ -30,12 +30,5 @@ test_dataloader = dict(
 
 # 25 epochs of 800 images.
 train_cfg = dict(max_iters=5000, val_interval=2500)
-optim_wrapper = dict(
-    paramwise_cfg=dict(
-        custom_keys={
-            'backbone.backbone': dict(lr_mult=0.04),
-            'backbone.backbone.adapter': dict(lr_mult=1.0),
-        }
-    )
-)
+optim_wrapper = dict(paramwise_cfg=dict(custom_keys={'backbone.backbone': dict(lr_mult=0.04)}))
 auto_scale_lr = dict(base_batch_size=4)

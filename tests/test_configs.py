@@ -3,7 +3,7 @@ import torch
 from mmdet.registry import MODELS
 from mmengine.config import Config
 
-from mmdet_moqt.engine import build_optim_wrapper
+from mmdet_moqt.engine import build_optim_wrapper, load_config
 from mmdet_moqt.upstream.config_bases import config_dir
 from tests.tiny import TINY_OPTIONS, scenes
 
@@ -54,6 +54,12 @@ def test_a_base_in_a_missing_package_is_named(tmp_path):
     child.write_text("_base_ = 'mmnothing::model.py'")
     with pytest.raises(ModuleNotFoundError, match='mmnothing'):
         Config.fromfile(child)
+
+
+def test_a_width_need_not_divide_by_the_groups():
+    options = {**TINY_OPTIONS, 'model.neck.num_groups': 6}
+    model = MODELS.build(load_config('moqt-plus_r18_quick', options=options).model)
+    assert model.neck.laterals[0][1].num_groups == 2
 
 
 def test_a_vit_trains_slowly_and_its_adapter_at_the_full_rate():

@@ -14,6 +14,7 @@ from mmengine.optim import DefaultOptimWrapperConstructor, OptimWrapper
 from mmengine.optim import build_optim_wrapper as build_with_constructor
 from torch import nn
 
+from ..models.backbones.pyramid_adapter import PyramidAdapter
 from .optim_wrapper import GuardedOptimWrapper
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm)
@@ -61,6 +62,11 @@ def _parameter_groups(
     `norm_decay_mult` and our `embedding_decay_mult` also hold under a custom key, unless that has
     its own `decay_mult`. In MMEngine, slowing the backbone turns the decay of its norms back on.
     """
+    # An adapter sits in its backbone, but starts at random, and must not be slowed with it.
+    adapters = [name for name, part in model.named_modules() if isinstance(part, PyramidAdapter)]
+    if adapters:
+        keys = {name: {'lr_mult': 1.0} for name in adapters} | paramwise.get('custom_keys', {})
+        paramwise = {**paramwise, 'custom_keys': keys}
     constructor = DefaultOptimWrapperConstructor(cfg, paramwise)
     singles: list[dict[str, Any]] = []
     with _silenced(MMLogger.get_current_instance()):  # It logs several lines per parameter.

@@ -13,6 +13,7 @@ from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
 from ..errors import UserError
+from ..models.second_look import SecondLook
 
 _RESERVED = {
     'randomness.seed': 'Use --seeds.',
@@ -24,6 +25,7 @@ _RESERVED = {
 _READERS: dict[str, Any] = {
     '': Runner,
     'randomness': Runner.set_randomness,
+    'model.second_look': SecondLook,
     'train_dataloader': DataLoader,
     'val_dataloader': DataLoader,
     'test_dataloader': DataLoader,

@@ -12,7 +12,7 @@ from mmengine.config import ConfigDict
 from torch import Tensor
 
 from ..registry import BACKBONES, DETECTORS, HEADS, NECKS
-from .backbones import FEFE, feature_channels
+from .backbones import FEFE, TimmBackbone, feature_channels
 from .backbones.fefe import Size
 from .postprocess import MASK_STRIDE, to_instances
 from .queries import QueryPredictions
@@ -42,7 +42,7 @@ class MoQT(BaseDetector):
         test_cfg: dict | None = None,
         data_preprocessor: dict | None = None,
         init_cfg: dict | None = None,
-        second_look: dict | None = None,
+        second_look: dict | bool | None = None,
     ) -> None:
         super().__init__(data_preprocessor, init_cfg)
         self.train_cfg, self.test_cfg = ConfigDict(train_cfg or {}), ConfigDict(test_cfg or {})
@@ -58,7 +58,12 @@ class MoQT(BaseDetector):
         defaults = {key: value for key, value in derived.items() if key in accepted}
         self.neck = NECKS.build(ConfigDict({**defaults, **neck}))
         self.head = query_head
+        if isinstance(second_look, bool):
+            second_look = {} if second_look else None
         self.second_look = None if second_look is None else SecondLook(**second_look)
+        for part in self.backbone.modules():
+            if isinstance(part, TimmBackbone) and hasattr(self.data_preprocessor, 'std'):
+                part.expect_statistics(self.data_preprocessor.mean, self.data_preprocessor.std)
 
     @property
     def with_mask(self) -> bool:

@@ -39,10 +39,17 @@ class SecondLook:
     window_range: tuple[float, float] = (0.25, 0.8)
 
     def __post_init__(self) -> None:
-        if not (0 < self.scale <= 2 and self.max_crops >= 1):
+        try:
+            least, most = self.window_range
+            valid = 0 < self.scale <= 2 and 0 < least <= most and self.margin > 0
+            valid &= self.min_score >= 0
+        except (TypeError, ValueError):
+            valid = False
+        if not (valid and isinstance(self.max_crops, int) and self.max_crops >= 1):
             raise UserError(
-                'second_look needs a scale above 0 and up to 2, and max_crops of 1 or more, not '
-                f'{self.scale} and {self.max_crops}. second_look=None switches it off.'
+                'second_look needs a scale above 0 and up to 2, a whole max_crops from 1, a '
+                'min_score from 0, a margin above 0 and a window_range of two rising shares, '
+                f'and this is {self}. second_look=None switches it off.'
             )
 
     def __call__(

@@ -25,6 +25,17 @@ def test_costs_count_the_second_backbone_pass():
     assert stem < whole['flops'] - single['flops'] < single['flops']
 
 
+def test_a_vits_attention_counts_whether_or_not_it_is_fused():
+    options = {**SMALL, 'model.second_look': None}
+    options = {key: value for key, value in options.items() if 'backbone.backbone' not in key}
+    options['model.backbone.backbone.embed_dim'] = 48
+    fused, unfused = (
+        model_costs(load_config('moqt-plus_dinov2-s_quick', options={**options, 'precision': p}), 1)
+        for p in ('fp32', 'bf16')
+    )
+    assert fused['flops'] == unfused['flops']
+
+
 def test_costs_are_those_of_the_trained_weights(tmp_path):
     cfg = load_config('moqt_r18_quick', options={**SMALL, 'model.head.num_classes': 3})
     init_default_scope('mmdet')

@@ -121,3 +121,11 @@ def test_a_child_reads_back_as_what_was_wanted(tmp_path_factory, old, new):
     child = config_text({'_base_': 'base.py', **changes(base, wanted)})
     (folder / 'child.py').write_text(child, encoding='utf-8')
     assert Config.fromfile(folder / 'child.py').to_dict() == wanted
+
+
+def test_the_second_looks_unstated_keys_can_be_swept():
+    cfg = load_config('moqt-plus_r18_quick')
+    set_key(cfg, 'model.second_look.max_crops', 2)
+    assert cfg.model.second_look.max_crops == 2
+    with pytest.raises(UserError, match='Did you mean max_crops'):
+        set_key(cfg, 'model.second_look.max_crop', 2)

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 
 from mmdet_moqt.models import TimmBackbone
 from mmdet_moqt.models.backbones.pyramid_adapter import SubPatchProjection
+from tests.tiny import TINY_PLUS_OPTIONS, tiny_model
 
 DINO = 'vit_small_patch14_dinov2'
 NARROW = dict(embed_dim=32, depth=4, num_heads=2)
@@ -20,6 +21,7 @@ NARROW = dict(embed_dim=32, depth=4, num_heads=2)
         ('eva02_tiny_patch14_224', NARROW),  # Rotary positions.
         ('beit_base_patch16_224', NARROW),  # Takes one size only.
         ('beit_base_patch16_224', {**NARROW, 'img_size': 96}),
+        ('xcit_nano_12_p8_224', {}),
         ('pit_ti_224', {}),  # Three stages.
         ('swin_tiny_patch4_window7_224', dict(embed_dim=24, depths=(1, 1, 1, 1))),
     ],
@@ -68,3 +70,14 @@ def test_tuned_blocks_give_timms_values_and_gradients(tmp_path, bf16, tolerance,
         results.append([last, *(weight.grad for weight in weights)])
     for ours, exact in zip(*results, strict=True):
         assert (ours - exact).norm() <= tolerance * exact.norm()
+
+
+@pytest.mark.parametrize('name', [DINO, 'vit_small_patch16_224.augreg_in21k'])
+def test_a_vit_sees_the_levels_that_it_was_pretrained_on(name):
+    model = tiny_model({**TINY_PLUS_OPTIONS, 'model.backbone.backbone.model_name': name})
+    vit, seen, rgb = model.backbone.backbone.model, [], torch.tensor([200.0, 100.0, 30.0])
+    vit.patch_embed.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    bgr = rgb.flip(0)[:, None, None].expand(3, 32, 32)
+    model.network(model.data_preprocessor({'inputs': [bgr], 'data_samples': None})['inputs'])
+    mean, std = (torch.tensor(vit.pretrained_cfg[key]) for key in ('mean', 'std'))
+    torch.testing.assert_close(seen[0].mean((0, 2, 3)), (rgb / 255 - mean) / std)

@@ -90,7 +90,19 @@ def test_a_batch_gives_each_image_its_own_result():
     assert not torch.equal(once.pred_instances.masks, together[0].masks)
 
 
-@pytest.mark.parametrize('arguments', [{'scale': 0}, {'scale': 448}, {'max_crops': 0}])
+@pytest.mark.parametrize(
+    'arguments',
+    [
+        {'scale': 0},
+        {'scale': 448},
+        {'max_crops': 0},
+        {'max_crops': 2.0},
+        {'min_score': None},
+        {'margin': -1},
+        {'window_range': 0.5},
+        {'window_range': (0.8, 0.2)},
+    ],
+)
 def test_bad_settings_are_refused(arguments):
     with pytest.raises(UserError, match='second_look needs'):
         SecondLook(**arguments)

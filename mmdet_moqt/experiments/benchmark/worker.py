@@ -12,10 +12,24 @@ import torch
 from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 from mmengine.runner import set_random_seed
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 from ...engine.allocator import keep_freed_memory
 from .workloads import Job, Workload
+
+# torch's counter knows fused attention on a GPU only. The CPU's ops exist from torch 2.3.
+_CPU_ATTENTION = {
+    getattr(torch.ops.aten, name): count
+    for name, count in {
+        '_scaled_dot_product_flash_attention_for_cpu': (
+            lambda *shapes, **_: sdpa_flop_count(*shapes[:3])
+        ),
+        '_scaled_dot_product_flash_attention_for_cpu_backward': (
+            lambda *shapes, **_: sdpa_backward_flop_count(*shapes[:4])
+        ),
+    }.items()
+    if hasattr(torch.ops.aten, name)
+}
 
 
 def _peak_resident_bytes() -> int:
@@ -45,7 +59,7 @@ class Probe:
             memory = torch.cuda.max_memory_allocated(self.device)
         else:
             memory = _peak_resident_bytes() - self.resident_before
-        with FlopCounterMode(display=False) as counter:
+        with FlopCounterMode(display=False, custom_mapping=_CPU_ATTENTION) as counter:
             self.workload.run()
         parameters = self.workload.model.parameters() if self.workload.model else ()
         return {

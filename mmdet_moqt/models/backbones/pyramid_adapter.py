@@ -1,5 +1,6 @@
 """Four scales from a backbone that has only one, such as a plain ViT."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -15,7 +16,7 @@ def halving_conv(in_channels: int, out_channels: int) -> nn.Sequential:
     """A 3×3 convolution of stride 2, a group norm and a ReLU."""
     return nn.Sequential(
         nn.Conv2d(in_channels, out_channels, 3, stride=2, padding=1, bias=False),
-        nn.GroupNorm(max(out_channels // _CHANNELS_PER_GROUP, 1), out_channels),
+        nn.GroupNorm(out_channels // math.gcd(out_channels, _CHANNELS_PER_GROUP), out_channels),
         nn.ReLU(inplace=True),
     )
 

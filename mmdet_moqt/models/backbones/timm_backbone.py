@@ -1,11 +1,13 @@
 """A timm model as a four-scale backbone."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from mmengine.logging import print_log
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -43,6 +45,7 @@ class TimmBackbone(BaseModule):
     """
 
     model: Any
+    input_affine: Tensor | None
 
     def __init__(
         self,
@@ -75,12 +78,23 @@ class TimmBackbone(BaseModule):
         self.out_norms = nn.ModuleList(
             timm.layers.LayerNorm2d(channels) for channels in self.out_channels if out_norm
         )
+        self.register_buffer('input_affine', None, persistent=False)
+        self.frozen_blocks = frozen_blocks
         self._freeze(frozen_blocks)
         if isinstance(self.model, timm.models.VisionTransformer):
             tune_blocks(self.model.blocks)
         self.folded = FoldedResNet(self.model) if FoldedResNet.supports(self.model) else None
         self.model.to(memory_format=torch.channels_last)
         self.train()
+
+    def expect_statistics(self, mean: Any, std: Any) -> None:
+        """Images will come normalised by these (3, 1, 1) levels: give a ViT its own instead."""
+        source = self.model.pretrained_cfg
+        own_mean, own_std = (
+            255 * torch.tensor(source[key])[:, None, None] for key in ('mean', 'std')
+        )
+        if self.adapter and not (own_mean.allclose(mean) and own_std.allclose(std)):
+            self.input_affine = torch.stack([std / own_std, (mean - own_mean) / own_std])
 
     def _freeze(self, blocks: int) -> None:
         from timm.models import group_parameters
@@ -105,6 +119,10 @@ class TimmBackbone(BaseModule):
         if self.pretrained:
             file = None if self.pretrained is True else str(self.pretrained)
             load_timm_weights(self.model, self.model.pretrained_cfg, file)
+        elif self.frozen_blocks:
+            _warn(f'frozen_blocks={self.frozen_blocks} freezes blocks that are not pretrained.')
+        if self.adapter and self.only_size:
+            _warn(f'This backbone sees every image resized to {self.only_size}: see its img_size.')
         self.is_init = True
 
     def train(self, mode: bool = True) -> 'TimmBackbone':
@@ -142,12 +160,18 @@ class TimmBackbone(BaseModule):
         """Three (B, C, H / 16, W / 16) maps of images whose sides divide by 32."""
         grid = [side // TOKEN_STRIDE for side in images.shape[2:]]
         shallow, *_, last = (self.model.feature_info[i]['reduction'] for i in self.out_indices)
+        if self.input_affine is not None:
+            images = images * self.input_affine[0] + self.input_affine[1]
         if self.only_size:
             images = _resized(images, self.only_size)
         elif shallow == last:
             # Whatever its size, a patch covers 16 px, and keeps its pretrained filters.
             images = _resized(images, [side * last for side in grid])
         return [_resized(feature, grid) for feature in self._intermediates(images)]
+
+
+def _warn(message: str) -> None:
+    print_log(message, 'current', logging.WARNING)
 
 
 def _resized(maps: Tensor, size: Sequence[int]) -> Tensor:
@@ -159,9 +183,9 @@ def _resized(maps: Tensor, size: Sequence[int]) -> Tensor:
 
 def _only_size(model: Any, img_size: int | Sequence[int] | None) -> Sequence[int] | None:
     """The height and width of a model that takes no others."""
-    if getattr(model, 'dynamic_img_size', False) or not model.pretrained_cfg.get(
-        'fixed_input_size'
-    ):
+    # XCiT computes its positions, though timm lists it as fixed.
+    resizable = getattr(model, 'dynamic_img_size', False) or type(model).__name__ == 'Xcit'
+    if resizable or not model.pretrained_cfg.get('fixed_input_size'):
         return None
     return np.broadcast_to(img_size or model.pretrained_cfg['input_size'][1:], 2).tolist()
 

@@ -1,5 +1,6 @@
 """The FPN pixel decoder."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -14,7 +15,7 @@ from ..ops.winograd import WinogradConv2d
 
 def _conv_norm(in_channels: int, out_channels: int, kernel: int, groups: int) -> nn.Sequential:
     conv = WinogradConv2d(in_channels, out_channels, kernel, padding=kernel // 2, bias=False)
-    return nn.Sequential(conv, nn.GroupNorm(groups, out_channels))
+    return nn.Sequential(conv, nn.GroupNorm(math.gcd(groups, out_channels), out_channels))
 
 
 @NECKS.register_module()
@@ -27,7 +28,7 @@ class FPNPixelDecoder(BaseModule):
     Args:
         in_channels: Channels of the maps at strides 4, 8, 16 and 32.
         feat_channels: Channels of X and of the coarser outputs.
-        num_groups: Groups of each group norm.
+        num_groups: Groups of each group norm, or fewer where they would not divide the channels.
     """
 
     def __init__(
