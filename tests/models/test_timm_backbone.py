@@ -77,6 +77,9 @@ def test_resnets_with_other_layers_are_not_folded():
     assert [x.shape[-1] for x in backbone(torch.randn(1, 3, 64, 64))] == [16, 8, 4, 2]
 
 
+@pytest.mark.skipif(
+    not hasattr(timm.models.Xception, 'forward_intermediates'), reason='needs a newer timm'
+)
 @torch.no_grad()
 def test_maps_of_unpadded_convolutions_still_cover_the_image():
     maps = TimmBackbone('legacy_xception', pretrained=False)(torch.randn(1, 3, 64, 96))

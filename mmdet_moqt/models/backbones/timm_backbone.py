@@ -73,6 +73,9 @@ class TimmBackbone(BaseModule):
         self.only_size = _only_size(self.model, model_kwargs.get('img_size'))
         self.out_channels = self.adapter.out_channels if self.adapter else channels
         self.model.prune_intermediate_layers(self.out_indices, prune_norm=True, prune_head=True)
+        if isinstance(self.model, timm.models.Xcit):
+            # Unused, which DDP refuses. Not every timm prunes it.
+            self.model.register_parameter('cls_token', None)
         if with_cp:
             self.model.set_grad_checkpointing()
         self.out_norms = nn.ModuleList(
@@ -183,8 +186,10 @@ def _resized(maps: Tensor, size: Sequence[int]) -> Tensor:
 
 def _only_size(model: Any, img_size: int | Sequence[int] | None) -> Sequence[int] | None:
     """The height and width of a model that takes no others."""
+    from timm.models import Xcit
+
     # XCiT computes its positions, though timm lists it as fixed.
-    resizable = getattr(model, 'dynamic_img_size', False) or type(model).__name__ == 'Xcit'
+    resizable = getattr(model, 'dynamic_img_size', False) or isinstance(model, Xcit)
     if resizable or not model.pretrained_cfg.get('fixed_input_size'):
         return None
     return np.broadcast_to(img_size or model.pretrained_cfg['input_size'][1:], 2).tolist()
@@ -202,5 +207,5 @@ def _create_model(name: str, arguments: dict[str, Any]) -> nn.Module:
             arguments = {**defaults, **arguments}
     model = timm.create_model(name, **arguments)
     if not hasattr(model, 'forward_intermediates'):
-        raise UserError(f'timm gives no feature maps of {name}.')
+        raise UserError(f'timm {timm.__version__} gives no feature maps of {name}: upgrade it.')
     return model
