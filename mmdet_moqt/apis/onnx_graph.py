@@ -18,8 +18,8 @@ from ..data.configure import is_type
 from ..errors import UserError
 from ..models import MoQT
 from ..models.backbones import fefe
-from ..models.postprocess import select_instances, unpadded
-from ..models.second_look import box_corners
+from ..models.ops.padding import pad_to_multiple
+from ..models.postprocess import box_corners, select_instances, unpadded
 from . import onnx_ops
 from .onnx_predictor import INPUTS, OUTPUTS
 from .predictor import TorchPredictor
@@ -91,7 +91,7 @@ class WholePrediction(nn.Module):
             planes = planes.index_select(0, torch.tensor([2, 1, 0]))
         if preprocessor._enable_normalize:
             planes = (planes - preprocessor.mean) / preprocessor.std
-        return onnx_ops.pad_to_multiple(
+        return pad_to_multiple(
             planes[None], preprocessor.pad_size_divisor, float(preprocessor.pad_value)
         )
 

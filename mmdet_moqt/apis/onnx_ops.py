@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..models.backbones.spectrum import _NOISE_FLOOR
@@ -97,8 +96,3 @@ def _cubic_weights(source: Any, target: Any) -> Tensor:
     near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
     weights = torch.where(x < 1, near, far * (x < 2).float())
     return weights / weights.sum(1, keepdim=True)
-
-
-def pad_to_multiple(images: Tensor, divisor: int, value: float) -> Tensor:
-    below, right = ((divisor - side % divisor) % divisor for side in images.shape[2:])
-    return F.pad(images, (0, right, 0, below), value=value)

@@ -70,6 +70,17 @@ def mask_boxes(masks: Tensor) -> Tensor:
     return (torch.stack(starts + ends, 1) * rows.amax(1, keepdim=True)).float()
 
 
+def box_corners(masks: Tensor) -> tuple[Tensor, Tensor]:
+    """The (K, 2) first and last corners, as x and y, of `mask_boxes`: slower, but exportable."""
+    bitmaps, starts, ends = masks.to(torch.uint8), [], []
+    for axis in (1, 2):
+        lines = bitmaps.amax(axis).float()
+        numbers = torch.arange(1, lines.shape[1] + 1, device=masks.device).float()
+        ends.append((lines * numbers).amax(1))
+        starts.append(ends[-1] - (lines * (ends[-1][:, None] + 1 - numbers)).amax(1))
+    return torch.stack(starts, 1), torch.stack(ends, 1)
+
+
 def to_instances(
     class_logits: Tensor,
     mask_logits: Tensor,

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import UserError
-from .postprocess import MASK_STRIDE, mask_confidence, unpadded
+from .postprocess import MASK_STRIDE, box_corners, mask_confidence, unpadded
 from .queries import QueryPredictions
 
 CLOSE_STRIDE = 2
@@ -111,17 +111,6 @@ class SecondLook:
         count = wanted.sum()
         queries = queries[: count + (count == 0).long()]
         return queries, corners[queries], sides[queries], wanted[queries]
-
-
-def box_corners(masks: Tensor) -> tuple[Tensor, Tensor]:
-    """The (K, 2) first and last corners, as x and y, of `postprocess.mask_boxes`, for tracing."""
-    bitmaps, starts, ends = masks.to(torch.uint8), [], []
-    for axis in (1, 2):
-        lines = bitmaps.amax(axis).float()
-        numbers = torch.arange(1, lines.shape[1] + 1, device=masks.device).float()
-        ends.append((lines * numbers).amax(1))
-        starts.append(ends[-1] - (lines * (ends[-1][:, None] + 1 - numbers)).amax(1))
-    return torch.stack(starts, 1), torch.stack(ends, 1)
 
 
 def _object_probability(class_logits: Tensor) -> Tensor:

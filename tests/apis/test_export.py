@@ -14,7 +14,6 @@ from mmdet_moqt.engine import load_checkpoint
 from mmdet_moqt.errors import UserError
 from mmdet_moqt.models import postprocess
 from mmdet_moqt.models.backbones.spectrum import frequency_views
-from mmdet_moqt.models.second_look import box_corners
 
 
 @pytest.fixture(scope='module')
@@ -59,7 +58,7 @@ def test_the_resize_is_opencvs(size):
 
 def test_boxes_equal_the_models():
     masks = torch.rand(30, 7, 9) > 0.97
-    assert torch.equal(torch.cat(box_corners(masks), 1), postprocess.mask_boxes(masks))
+    assert torch.equal(torch.cat(postprocess.box_corners(masks), 1), postprocess.mask_boxes(masks))
 
 
 def test_onnx_equals_pytorch_at_any_size(run, checkpoint, onnx_file):

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..ops.padding import pad_to_multiple
+
 STRIDES = (4, 8, 16, 32)
 TOKEN_STRIDE = 16
 _CHANNELS_PER_GROUP = 16
@@ -62,10 +64,7 @@ class PyramidAdapter(nn.Module):
     def forward(self, images: Tensor, encode: Callable[[Tensor], list[Tensor]]) -> list[Tensor]:
         """Four maps of (B, 3, H, W) images. `encode` gives three (B, C, H / 16, W / 16) maps."""
         height, width = images.shape[2:]
-        below, right = (
-            (STRIDES[-1] - side % STRIDES[-1]) % STRIDES[-1] for side in (height, width)
-        )
-        images = F.pad(images, (0, right, 0, below))
+        images = pad_to_multiple(images, STRIDES[-1])
         shallow, deep, last = (
             norm(tokens.permute(0, 2, 3, 1))
             for norm, tokens in zip(self.norms, encode(images), strict=True)
