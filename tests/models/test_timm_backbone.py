@@ -27,10 +27,11 @@ def plain(backbone, images):
     )
 
 
-@pytest.mark.parametrize('name', ['resnet18', 'resnet50'])
+@pytest.mark.parametrize('name', ['resnet18', 'resnet50', 'resnext50_32x4d'])
 @pytest.mark.parametrize('with_cp', [False, True])
 def test_folding_gives_timms_values_and_gradients(name, with_cp):
-    backbone, images = backbone_with_statistics(name, with_cp=with_cp), torch.randn(2, 3, 64, 32)
+    backbone = backbone_with_statistics(name, with_cp=with_cp, channels=(16, 16, 16, 32))
+    images = torch.randn(2, 3, 64, 32)
     assert backbone.folded
     weights = [p for p in backbone.parameters() if p.requires_grad]
     results = []
@@ -38,6 +39,17 @@ def test_folding_gives_timms_values_and_gradients(name, with_cp):
         loss = sum(x.square().mean() for x in maps)
         results.append([*maps, *torch.autograd.grad(loss, weights)])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize('name', ['resnet18', 'resnet50'])
+@pytest.mark.parametrize('batch', [1, 2])
+def test_bf16_trains_on_maps_of_one_pixel(name, batch):
+    backbone, images = backbone_with_statistics(name), torch.randn(batch, 3, 32, 32)
+    with torch.autocast('cpu', torch.bfloat16):
+        rough = backbone(images)[-1]
+    exact, weight = plain(backbone, images)[-1], backbone.model.layer4[0].conv1.weight
+    found, expected = (torch.autograd.grad(x.square().sum(), weight)[0] for x in (rough, exact))
+    assert (found - expected).norm() < 0.2 * expected.norm()
 
 
 @pytest.mark.parametrize('name', ['resnet18', 'resnet50'])

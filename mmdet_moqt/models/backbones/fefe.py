@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...registry import BACKBONES
+from ..ops.enhancement import amplify, distance
 from ..ops.tokens import average
 from .pyramid_adapter import halving_conv
 from .spectrum import frequency_views
@@ -87,9 +88,8 @@ class ColourRemoval(nn.Module):
 
     def forward(self, feature: Tensor, colour: Tensor) -> Tensor:
         """(B, C, H, W) features and a (B, C', 1, 1) colour to a (B, 1, H, W) map."""
-        offset = (feature - self.colour(colour)).movedim(1, -1)
-        distance = torch.linalg.vector_norm(offset, dim=-1)[:, None].float()
-        mean_square = (distance.square() / feature.shape[1]).clamp(max=_FP16_LIMIT)
+        length = distance(feature.movedim(1, -1), self.colour(colour).movedim(1, -1))
+        mean_square = (length[:, None].float().square() / feature.shape[1]).clamp(max=_FP16_LIMIT)
         return self.spatial(mean_square).sigmoid()
 
 
@@ -175,17 +175,18 @@ class FEFE(BaseModule):
         features, contours = self._features_and_contours(images, phase)
         enhanced = []
         for scale, feature in enumerate(features):
-            gain = self.crm[scale](feature, colour) if self.crm else _NEUTRAL_MAP
-            if self.cem:
-                where, what = self.cem[scale](contours[scale])
-                if where.shape[-2:] != feature.shape[-2:]:
-                    where = F.interpolate(where, feature.shape[-2:], mode='bilinear')
-                # Channels go last, so that the map is laid out in memory as the features are.
-                contour_map = where.movedim(1, -1) * what.movedim(1, -1)
-                gain = contour_map.movedim(-1, 1).add_(gain)
+            if self.crm:
+                colour_map = self.crm[scale](feature, colour)
             else:
-                gain = gain + _NEUTRAL_MAP
-            enhanced.append(feature * gain)
+                colour_map = torch.full_like(feature[:, :1], _NEUTRAL_MAP)
+            if not self.cem:
+                enhanced.append(feature * (colour_map + _NEUTRAL_MAP))
+                continue
+            where, what = self.cem[scale](contours[scale])
+            if where.shape[-2:] != feature.shape[-2:]:
+                where = F.interpolate(where, feature.shape[-2:], mode='bilinear')
+            factors = (maps.movedim(1, -1) for maps in (feature, colour_map, where, what))
+            enhanced.append(amplify(*factors).movedim(-1, 1))
         return tuple(enhanced)
 
     def _colour_and_phase(

@@ -9,13 +9,14 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from ...registry import NECKS
+from ..ops.cpu_conv import CpuConv2d
+from ..ops.cpu_group_norm import CpuGroupNorm
 from ..ops.fused_conv import compute_dtype
-from ..ops.winograd import WinogradConv2d
 
 
 def _conv_norm(in_channels: int, out_channels: int, kernel: int, groups: int) -> nn.Sequential:
-    conv = WinogradConv2d(in_channels, out_channels, kernel, padding=kernel // 2, bias=False)
-    return nn.Sequential(conv, nn.GroupNorm(math.gcd(groups, out_channels), out_channels))
+    conv = CpuConv2d(in_channels, out_channels, kernel, padding=kernel // 2, bias=False)
+    return nn.Sequential(conv, CpuGroupNorm(math.gcd(groups, out_channels), out_channels))
 
 
 @NECKS.register_module()

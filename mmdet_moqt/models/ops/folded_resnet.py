@@ -8,15 +8,23 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from . import winograd
+from .cpu_conv import cpu_conv
 from .fused_conv import Geometry, can_fuse, compute_dtype, fused_conv, is_traced, pack_weight
+from .max_pool import lean_max_pool
 
 ReadyWeight = Tensor | list[Tensor]  # Winograd's way has six.
 
 
+def affine(norm: Any) -> tuple[Tensor, Tensor]:
+    """The (C,) scale and bias that a batch norm applies in eval mode."""
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return scale, norm.bias - norm.running_mean * scale
+
+
 def fold(conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
     """The weight and bias of one convolution that equals `norm(conv(x))` in eval mode."""
-    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    return conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+    scale, bias = affine(norm)
+    return conv.weight * scale[:, None, None, None], bias
 
 
 class FoldedResNet:
@@ -43,6 +51,7 @@ class FoldedResNet:
             type(model) is ResNet
             and type(model.conv1) is nn.Conv2d
             and type(model.act1) is nn.ReLU
+            and type(model.maxpool) is nn.MaxPool2d
             and all(
                 type(module) in (*plain, nn.Sequential)
                 for stage in (model.layer1, model.layer2, model.layer3, model.layer4)
@@ -56,7 +65,10 @@ class FoldedResNet:
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         model = self.model
-        x = model.maxpool(self._conv(images, model.conv1, model.bn1))
+        x = self._conv(images, model.conv1, model.bn1, relu=False)
+        x = lean_max_pool(
+            x, model.maxpool
+        ).relu_()  # As the ReLU first, on a quarter of the pixels.
         maps = []
         for stage in (model.layer1, model.layer2, model.layer3, model.layer4):
             for block in stage:
@@ -87,28 +99,36 @@ class FoldedResNet:
     ) -> Tensor:
         geometry = Geometry.of(conv)
         live = self.model.training or torch.is_grad_enabled() or is_traced()
-        weight, bias = fold(conv, norm) if live else self._ready_weights(x, conv, norm)
-        if isinstance(weight, list):
-            x = winograd.winograd_conv(x, weight, bias)
-        elif weight.is_mkldnn:
-            return fused_conv(x.to(bias.dtype), weight, bias, geometry, residual, relu)
+        if live and can_fuse(x):
+            return cpu_conv(x, conv, *affine(norm), residual, relu)
+        if live:
+            weight, bias = fold(conv, norm)
         else:
-            x = F.conv2d(x, weight, bias, **geometry._asdict())
+            x = x.to(compute_dtype(x))
+            ready, bias = self._ready_weights(x, conv, norm)
+            if isinstance(ready, list):
+                return winograd.convolve(x, ready, bias, residual, relu)
+            if ready.is_mkldnn:
+                return fused_conv(x, ready, bias, geometry, residual, relu, overwrite=True)
+            weight = ready
+        x = F.conv2d(x, weight, bias, **geometry._asdict())
         if residual is not None:
             x += residual
         return x.relu_() if relu else x
 
     def _ready_weights(self, x: Tensor, conv: nn.Conv2d, norm: Any) -> tuple[ReadyWeight, Tensor]:
         """The folded weight and bias in the type and layout that the convolution runs in."""
-        dtype, by_rows = compute_dtype(x), winograd.suits(conv, x)
+        dtype, geometry = x.dtype, Geometry.of(conv)
+        by_rows = can_fuse(x) and winograd.suits(x, conv.weight, geometry)
         sources = (conv.weight, *norm.parameters(), *norm.buffers())
         state = (dtype, by_rows, *((source.data_ptr(), source._version) for source in sources))
         if conv not in self._ready or self._ready[conv][0] != state:
             weight, bias = (tensor.to(dtype) for tensor in fold(conv, norm))
             ready: ReadyWeight = weight
             if by_rows:
-                ready = winograd.row_kernels(weight, x.shape)
+                kernels = winograd.row_kernels(weight)
+                ready = [pack_weight(k, winograd.ROW_GEOMETRY, x.shape) for k in kernels]
             elif can_fuse(x):
-                ready = pack_weight(weight, Geometry.of(conv), x.shape)
+                ready = pack_weight(weight, geometry, x.shape)
             self._ready[conv] = (state, ready, bias)
         return self._ready[conv][1:]

@@ -35,7 +35,7 @@ def is_traced() -> bool:
 
 
 def can_fuse(x: Tensor) -> bool:
-    if x.device.type != 'cpu':
+    if x.device.type != 'cpu' or is_traced():
         return False
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False
@@ -57,13 +57,32 @@ def fused_conv(
     geometry: Geometry,
     residual: Tensor | None = None,
     relu: bool = False,
+    overwrite: bool = False,
 ) -> Tensor:
-    """`relu(conv(x) + residual)` without gradients, written over `residual`."""
-    activation = 'relu' if relu else 'none'
+    """`relu(conv(x) + residual)` without gradients, if asked in the memory of `residual`.
+
+    A residual needs an ungrouped convolution, as every ResNet block ends in.
+    """
+    ops = torch.ops.mkldnn
     if residual is None:
-        return torch.ops.mkldnn._convolution_pointwise(
-            x, weight, bias, *geometry, activation, [], ''
-        )
-    return torch.ops.mkldnn._convolution_pointwise_.binary(
-        residual, x, weight, bias, *geometry, 'add', 1.0, activation, [], ''
-    )
+        activation = 'relu' if relu else 'none'
+        return ops._convolution_pointwise(x, weight, bias, *geometry, activation, [], '')
+    arguments: tuple = (weight, bias, *geometry, 'add', 1.0, 'relu' if relu else None, [], '')
+    if overwrite:
+        return ops._convolution_pointwise_.binary(residual, x, *arguments)
+    return ops._convolution_pointwise.binary(x, residual, *arguments)
+
+
+def plain_gradients(
+    gradient: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    geometry: Geometry,
+    of_input: bool = True,
+    of_weight: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """A convolution's input and weight gradients as autograd finds them, or None if not wanted."""
+    padding, stride, dilation, groups = geometry
+    settings = (None, stride, padding, dilation, False, (0, 0), groups)
+    wanted = (of_input, of_weight, False)
+    return torch.ops.aten.convolution_backward(gradient, x, weight, *settings, wanted)[:2]

@@ -1,18 +1,18 @@
-"""3×3 convolutions with half the multiplications, for fp32 prediction on a CPU.
+"""3×3 convolutions with half the multiplications, for fp32 on a CPU.
 
 Winograd's F(4, 3) runs down the rows: six 1×3 convolutions of mixed input rows give four output
 rows, which otherwise take twelve. Rounding errors grow a few times, which bf16 could not bear.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, add, nn, sub
+from torch import Tensor, add, sub
 
-from .fused_conv import Geometry, can_fuse, compute_dtype, fused_conv, is_traced, pack_weight
+from .fused_conv import Geometry, fused_conv, plain_gradients
 
-_ROW_GEOMETRY = Geometry(padding=(0, 1), stride=(1, 1), dilation=(1, 1), groups=1)
+ROW_GEOMETRY = Geometry(padding=(0, 1), stride=(1, 1), dilation=(1, 1), groups=1)
 _KERNEL_MIX = (
     (1 / 4, 0, 0),
     (-1 / 6, -1 / 6, -1 / 6),
@@ -23,45 +23,89 @@ _KERNEL_MIX = (
 )
 # Below these, mixing the rows costs what it saves.
 _MIN_CHANNELS, _MIN_ROWS = 128, 16
-_TILES_AT_ONCE = 12  # So that the intermediate maps stay in cache.
+_BAND_VALUES = 2**19  # Of each intermediate map, so that they stay in cache.
 
 
-def suits(conv: nn.Conv2d, x: Tensor) -> bool:
+def suits(x: Tensor, weight: Tensor, geometry: Geometry, least_pixels: int = 0) -> bool:
     return (
-        not (torch.is_grad_enabled() or is_traced())
-        and (conv.kernel_size, Geometry.of(conv)) == ((3, 3), ((1, 1), (1, 1), (1, 1), 1))
-        and conv.padding_mode == 'zeros'
-        and conv.in_channels >= _MIN_CHANNELS
+        x.dtype == torch.float32
+        and (weight.shape[2:], geometry) == ((3, 3), ((1, 1), (1, 1), (1, 1), 1))
+        and min(weight.shape[:2]) >= _MIN_CHANNELS
         and x.shape[2] >= _MIN_ROWS
-        and can_fuse(x)
-        and compute_dtype(x) == torch.float32
+        and x.numel() >= least_pixels * x.shape[1]
     )
 
 
-def row_kernels(weight: Tensor, input_shape: torch.Size) -> list[Tensor]:
-    """Six packed (O, I, 1, 3) kernels from an (O, I, 3, 3) one."""
-    mixed = torch.einsum('ak,oikl->aoli', weight.new_tensor(_KERNEL_MIX), weight)
-    kernels = mixed[:, :, None].movedim(-1, 2)
-    return [pack_weight(kernel, _ROW_GEOMETRY, input_shape) for kernel in kernels]
+def row_kernels(weight: Tensor) -> list[Tensor]:
+    """Six (O, I, 1, 3) kernels from an (O, I, 3, 3) one."""
+    rows = weight.permute(2, 0, 3, 1)
+    mixed = weight.new_tensor(_KERNEL_MIX) @ rows.flatten(1)
+    return list(mixed.view(6, len(weight), 1, 3, -1).movedim(-1, 2))
 
 
-def winograd_conv(x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None) -> Tensor:
-    """The padded 3×3 convolution of (B, I, H, W) maps, with channels last in memory."""
+def convolve(
+    x: Tensor,
+    kernels: Sequence[Tensor],
+    bias: Tensor | None,
+    residual: Tensor | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """`relu(conv(x) + residual)` for (B, I, H, W) maps, with channels last in memory."""
     batch, _, height, width = x.shape
-    padded = F.pad(x.movedim(1, -1), (0, 0, 0, 0, 1, 1 + -height % 4))
-    tiles = padded.unfold(1, 6, 4).movedim(-1, 0)  # (6, B, H / 4, W, I)
-    output = x.new_empty(batch, tiles.shape[2], 4, width, kernels[0].shape[0])
+    output = x.new_empty(batch, -(-height // 4), 4, width, kernels[0].shape[0])
     # The second product enters all four output rows once, so it carries the bias.
     biases = (None, bias, None, None, None, None)
-    for rows, out in zip(
-        tiles.split(_TILES_AT_ONCE, 2), output.movedim(2, 0).split(_TILES_AT_ONCE, 2), strict=True
-    ):
+    for rows, out in _bands(x, output):
         products = [
-            fused_conv(mixed.movedim(-1, 1), kernel, offset, _ROW_GEOMETRY).movedim(1, -1)
+            fused_conv(mixed.movedim(-1, 1), kernel, offset, ROW_GEOMETRY).movedim(1, -1)
             for mixed, kernel, offset in zip(_mix_rows(rows), kernels, biases, strict=True)
         ]
         _unmix_rows(products, out)
-    return output.flatten(1, 2)[:, :height].movedim(-1, 1)
+    y = output.flatten(1, 2)[:, :height].movedim(-1, 1)
+    if residual is not None:
+        y += residual
+    # No view, which autograd would not let the caller change in place.
+    return (y.relu_() if relu else y).detach()
+
+
+def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
+    """The (O, I, 3, 3) gradient for (B, I, H, W) inputs and a (B, O, H, W) output gradient."""
+    gradient = _with_rows(gradient.movedim(1, -1), 0, -(-x.shape[2] // 4) * 4)
+    totals = x.new_zeros(6, gradient.shape[-1], 1, 3, x.shape[1])
+    for rows, out in _bands(x, gradient.unflatten(1, (-1, 4))):
+        for total, mixed, spread in zip(
+            totals.movedim(-1, 2), _mix_rows(rows), _spread_rows(out), strict=True
+        ):
+            pair = spread.movedim(-1, 1), mixed.movedim(-1, 1)
+            total += plain_gradients(*pair, total, ROW_GEOMETRY, of_input=False)[1]
+    rows = x.new_tensor(_KERNEL_MIX).T @ totals.flatten(1)
+    return rows.view(3, totals.shape[1], 3, -1).permute(1, 3, 0, 2)
+
+
+def _bands(x: Tensor, output: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """A few (6, b, T, W, I) tiles of `x`, and the (4, b, T, W, O) ones of `output`, at a time.
+
+    Args:
+        x: (B, I, H, W).
+        output: (B, H / 4, 4, W, O).
+    """
+    _, tiles, _, width, channels = output.shape
+    at_once = max(_BAND_VALUES // (width * channels), 1)
+    images = max(at_once // tiles, 1)
+    for maps, outs in zip(x.movedim(1, -1).split(images), output.split(images), strict=True):
+        start = 0
+        for out in outs.tensor_split(-(-tiles // at_once), 1):
+            stop = start + 4 * out.shape[1]
+            rows = _with_rows(maps, start - 1, stop + 1)
+            yield rows.unfold(1, 6, 4).movedim(-1, 0), out.movedim(2, 0)
+            start = stop
+
+
+def _with_rows(maps: Tensor, start: int, stop: int) -> Tensor:
+    """These rows of (B, H, W, C) maps, zero beyond their edges."""
+    above, below = max(-start, 0), max(stop - maps.shape[1], 0)
+    inside = maps[:, start + above : stop]
+    return F.pad(inside, (0, 0, 0, 0, above, below)) if above or below else inside
 
 
 def _mix_rows(d: Tensor) -> tuple[Tensor, ...]:
@@ -85,10 +129,8 @@ def _unmix_rows(m: Sequence[Tensor], out: Tensor) -> None:
     add(difference1, difference2, alpha=8, out=out[3]).add_(m[5])
 
 
-class WinogradConv2d(nn.Conv2d):
-    """`nn.Conv2d` that takes the faster way where it suits."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if suits(self, x):
-            return winograd_conv(x, row_kernels(self.weight, x.shape), self.bias)
-        return super().forward(x)
+def _spread_rows(g: Tensor) -> tuple[Tensor, ...]:
+    """The transpose of `_unmix_rows`."""
+    even, odd = g[0] + g[2], g[1] + g[3]
+    even4, odd4 = add(g[0], g[2], alpha=4), add(g[1], g[3], alpha=4)
+    return g[0], even + odd, even - odd, add(even4, odd4, alpha=2), sub(even4, odd4, alpha=2), g[3]
