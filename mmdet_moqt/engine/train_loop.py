@@ -1,7 +1,7 @@
 """The training loop: exact to resume, and safe to stop at any moment."""
 
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from mmengine.runner.utils import calc_dynamic_intervals
 from torch import nn
 
 from ..errors import UserError
+from .allocator import first_step
 from .failures import StopSignals
 from .loading import batches_from, seed_step
 from .schedule import FractionalLR
@@ -60,7 +61,7 @@ class ResumableTrainLoop(BaseLoop):
         self.seconds = 0.0
         self.stop_training = False  # Set by `EarlyStoppingHook`.
         self.val_metrics: dict[str, Any] | None = None  # Of the present weights, if measured.
-        self._val_due = False
+        self._val_due = self._has_stepped = False
         self._bad_steps = 0
         self._signals = StopSignals()
         runner.visualizer.dataset_meta = getattr(self.dataloader.dataset, 'metainfo', None)
@@ -127,7 +128,9 @@ class ResumableTrainLoop(BaseLoop):
             scheduler.seek(min(self.progress, 1 - 1 / self.max_iters))
         seed_step(runner.seed, self.iter)
         runner.call_hook('before_train_iter', batch_idx=self.iter, data_batch=batch)
-        losses = runner.model.train_step(batch, optim_wrapper=runner.optim_wrapper)
+        with nullcontext() if self._has_stepped else first_step():
+            losses = runner.model.train_step(batch, optim_wrapper=runner.optim_wrapper)
+        self._has_stepped = True
         # One transfer for all logged values. A bad batch would turn their running means into NaN.
         values = torch.stack([value.detach().float() for value in losses.values()]).cpu()
         outputs = dict(zip(losses, values.tolist(), strict=True)) if values.isfinite().all() else {}

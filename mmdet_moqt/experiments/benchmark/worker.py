@@ -14,8 +14,8 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import set_random_seed
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
-from ...engine.allocator import keep_freed_memory
-from .workloads import Job, Workload
+from ...engine.allocator import first_step, keep_freed_memory
+from .workloads import Job, Workload, training
 
 # torch's counter knows fused attention on a GPU only. The CPU's ops exist from torch 2.3.
 _CPU_ATTENTION = {
@@ -81,6 +81,9 @@ def _start(task: Callable[[Job], Workload], job: Job, tune_allocator: bool) -> N
     if tune_allocator:
         keep_freed_memory()
     _probe = Probe(task, job)
+    if tune_allocator and task is training:
+        with first_step():  # As the training loop takes it.
+            _probe.workload.run()
 
 
 def _call(method: str) -> Any:
