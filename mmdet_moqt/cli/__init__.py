@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..errors import UserError
+from ..startup import never_collect_imports
 from ..version import __version__
 
 COMMANDS = {
@@ -26,6 +27,7 @@ COMMANDS = {
 
 def run_command(name: str, argv: Sequence[str] | None = None, prog: str | None = None) -> int:
     """Run one command and return its exit status."""
+    never_collect_imports()
     command = import_module(f'.{name}', __name__)
     parser = argparse.ArgumentParser(prog=prog, description=COMMANDS[name])
     command.add_arguments(parser)
@@ -37,6 +39,7 @@ def run_command(name: str, argv: Sequence[str] | None = None, prog: str | None =
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    never_collect_imports()
     parser = argparse.ArgumentParser(prog='moqt', description='Camouflaged instance segmentation.')
     parser.add_argument('--version', action='version', version=__version__)
     commands = parser.add_subparsers(dest='command', required=True, metavar='COMMAND')

@@ -1,0 +1,23 @@
+"""Importing torch and MMDetection without the garbage collector, which only slows that down."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@cache
+def never_collect_imports() -> None:
+    """Spare a command the search through all that exists so far, now and again at its exit."""
+    gc.freeze()
