@@ -5,7 +5,8 @@ import numpy as np
 from mmcv.transforms import BaseTransform
 from mmdet.registry import TRANSFORMS
 from mmdet.structures.bbox import HorizontalBoxes
-from mmdet.structures.mask import BitmapMasks
+
+from .loading import as_bitmaps
 
 
 @TRANSFORMS.register_module()
@@ -62,8 +63,7 @@ class LargeScaleJitter(BaseTransform):
         boxes = np.array([cv2.boundingRect(mask) for mask in masks], np.float32).reshape(-1, 4)
         visible = boxes[:, 2] > 0
         boxes[:, 2:] += boxes[:, :2]
-        kept = masks if visible.all() else masks[visible]
-        results['gt_masks'] = BitmapMasks(kept, self.size, self.size)
+        results['gt_masks'] = as_bitmaps(masks if visible.all() else masks[visible])
         results['gt_bboxes'] = HorizontalBoxes(boxes[visible])
         for key in ('gt_bboxes_labels', 'gt_ignore_flags', 'gt_instances_ids'):
             if key in results:

@@ -11,6 +11,13 @@ from .images import read_image
 from .rle import decode_masks
 
 
+def as_bitmaps(masks: np.ndarray) -> BitmapMasks:
+    """A (G, H, W) array as `BitmapMasks`, whose constructor would copy it."""
+    bitmaps = BitmapMasks([], *masks.shape[1:])
+    bitmaps.masks = masks
+    return bitmaps
+
+
 @TRANSFORMS.register_module()
 class LoadUprightImage(LoadImageFromFile):
     """`LoadImageFromFile` through `read_image`, so that pixels line up with the reader's masks."""
@@ -28,9 +35,8 @@ class LoadRleAnnotations(LoadAnnotations):
 
     def _load_masks(self, results: dict) -> None:
         shape = results['ori_shape']
-        masks = BitmapMasks([], *shape)  # Its constructor would copy the array.
-        masks.masks = decode_masks([i['mask'] for i in results.get('instances', [])], shape)
-        results['gt_masks'] = masks
+        rles = [instance['mask'] for instance in results.get('instances', [])]
+        results['gt_masks'] = as_bitmaps(decode_masks(rles, shape))
 
 
 @TRANSFORMS.register_module()
