@@ -64,7 +64,7 @@ def test_winograd_stays_out_of_16_bits_and_other_geometries():
         dict(kernel_size=1),
         dict(kernel_size=1, stride=2),
         dict(kernel_size=3, padding=1),
-        dict(kernel_size=3, padding=2, dilation=2),
+        dict(kernel_size=3, padding=2, dilation=2, groups=4),
     ],
     ids=str,
 )

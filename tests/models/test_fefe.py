@@ -109,3 +109,10 @@ def test_the_light_contour_branch_replaces_the_second_pass_and_learns():
     assert [x.shape for x in maps] == [x.shape for x in features]
     sum(x.sum() for x in maps).backward()
     assert all(parameter.grad.any() for parameter in fefe.contour_encoder.parameters())
+
+
+@pytest.mark.filterwarnings('ignore')
+def test_it_traces_to_torchscript(tmp_path):
+    fefe, images = trained_fefe().eval(), torch.randn(1, 3, 64, 64)
+    torch.jit.trace(fefe, images, check_trace=False).save(str(tmp_path / 'fefe.pt'))
+    torch.testing.assert_close(torch.jit.load(tmp_path / 'fefe.pt')(images), fefe(images))

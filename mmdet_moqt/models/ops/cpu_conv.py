@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from . import winograd
-from .fused_conv import Geometry, can_fuse, compute_dtype, fused_conv, plain_gradients
+from .fused_conv import Geometry, add_and_relu, can_fuse, compute_dtype, fused_conv, plain_gradients
 
 # With fewer pixels in a batch, making Winograd's kernels anew costs what they save.
 _WINOGRAD_PIXELS = 2048
@@ -56,9 +56,10 @@ class _Convolution(torch.autograd.Function):
         ctx.geometry = geometry
         ctx.by_rows = winograd.suits(x, kernel, geometry, _WINOGRAD_PIXELS)
         if ctx.by_rows:
-            y = winograd.convolve(x, winograd.row_kernels(kernel), bias, residual, relu)
+            y = winograd.convolve(x, winograd.row_kernels(kernel, x.shape), bias)
         else:
-            y = fused_conv(x, kernel, bias, geometry, residual, relu)
+            y = fused_conv(x, kernel, bias, geometry)
+        y = add_and_relu(y, residual, relu)  # oneDNN's own is no faster into new memory.
         # A float32 kernel is quick to make again, and large to keep.
         kept = None if kernel.dtype == weight.dtype else kernel
         ctx.save_for_backward(x, weight, scale, kept, y if relu else None)
@@ -87,7 +88,7 @@ class _Convolution(torch.autograd.Function):
 def _input_gradient(ctx: Any, gradient: Tensor, x: Tensor, kernel: Tensor) -> Tensor:
     if ctx.by_rows:
         reverse = kernel.flip(2, 3).transpose(0, 1)
-        return winograd.convolve(gradient, winograd.row_kernels(reverse), None)
+        return winograd.convolve(gradient, winograd.row_kernels(reverse, gradient.shape), None)
     return plain_gradients(gradient, x, kernel, ctx.geometry, of_weight=False)[0]
 
 

@@ -13,7 +13,7 @@ class CpuGroupNorm(nn.GroupNorm):
     """An affine `nn.GroupNorm` for (B, C, H, W) maps with channels last in memory."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (x.requires_grad and can_fuse(x)):
+        if not (x.requires_grad and len(x) and self.weight.dtype == torch.float32 and can_fuse(x)):
             return super().forward(x)
         x = x.contiguous(memory_format=torch.channels_last)
         return _GroupNorm.apply(x, self.weight, self.bias, self.num_groups, self.eps)

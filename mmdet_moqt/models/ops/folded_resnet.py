@@ -9,7 +9,15 @@ from torch.utils.checkpoint import checkpoint
 
 from . import winograd
 from .cpu_conv import cpu_conv
-from .fused_conv import Geometry, can_fuse, compute_dtype, fused_conv, is_traced, pack_weight
+from .fused_conv import (
+    Geometry,
+    add_and_relu,
+    can_fuse,
+    compute_dtype,
+    fused_conv,
+    is_traced,
+    pack_weight,
+)
 from .max_pool import lean_max_pool
 
 ReadyWeight = Tensor | list[Tensor]  # Winograd's way has six.
@@ -65,10 +73,9 @@ class FoldedResNet:
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         model = self.model
+        # The ReLU gives the same after the pooling, where it has a quarter of the pixels.
         x = self._conv(images, model.conv1, model.bn1, relu=False)
-        x = lean_max_pool(
-            x, model.maxpool
-        ).relu_()  # As the ReLU first, on a quarter of the pixels.
+        x = lean_max_pool(x, model.maxpool).relu_()
         maps = []
         for stage in (model.layer1, model.layer2, model.layer3, model.layer4):
             for block in stage:
@@ -101,20 +108,15 @@ class FoldedResNet:
         live = self.model.training or torch.is_grad_enabled() or is_traced()
         if live and can_fuse(x):
             return cpu_conv(x, conv, *affine(norm), residual, relu)
-        if live:
-            weight, bias = fold(conv, norm)
+        x = x if live else x.to(compute_dtype(x))
+        weight, bias = fold(conv, norm) if live else self._ready_weights(x, conv, norm)
+        if isinstance(weight, list):
+            x = winograd.convolve(x, weight, bias)
+        elif weight.is_mkldnn:
+            return fused_conv(x, weight, bias, geometry, residual, relu)
         else:
-            x = x.to(compute_dtype(x))
-            ready, bias = self._ready_weights(x, conv, norm)
-            if isinstance(ready, list):
-                return winograd.convolve(x, ready, bias, residual, relu)
-            if ready.is_mkldnn:
-                return fused_conv(x, ready, bias, geometry, residual, relu, overwrite=True)
-            weight = ready
-        x = F.conv2d(x, weight, bias, **geometry._asdict())
-        if residual is not None:
-            x += residual
-        return x.relu_() if relu else x
+            x = F.conv2d(x, weight, bias, **geometry._asdict())
+        return add_and_relu(x, residual, relu)
 
     def _ready_weights(self, x: Tensor, conv: nn.Conv2d, norm: Any) -> tuple[ReadyWeight, Tensor]:
         """The folded weight and bias in the type and layout that the convolution runs in."""
@@ -126,8 +128,7 @@ class FoldedResNet:
             weight, bias = (tensor.to(dtype) for tensor in fold(conv, norm))
             ready: ReadyWeight = weight
             if by_rows:
-                kernels = winograd.row_kernels(weight)
-                ready = [pack_weight(k, winograd.ROW_GEOMETRY, x.shape) for k in kernels]
+                ready = winograd.row_kernels(weight, x.shape)
             elif can_fuse(x):
                 ready = pack_weight(weight, geometry, x.shape)
             self._ready[conv] = (state, ready, bias)

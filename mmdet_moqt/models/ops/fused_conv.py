@@ -57,20 +57,22 @@ def fused_conv(
     geometry: Geometry,
     residual: Tensor | None = None,
     relu: bool = False,
-    overwrite: bool = False,
 ) -> Tensor:
-    """`relu(conv(x) + residual)` without gradients, if asked in the memory of `residual`.
-
-    A residual needs an ungrouped convolution, as every ResNet block ends in.
-    """
-    ops = torch.ops.mkldnn
+    """`relu(conv(x) + residual)` without gradients, written over `residual`."""
     if residual is None:
-        activation = 'relu' if relu else 'none'
-        return ops._convolution_pointwise(x, weight, bias, *geometry, activation, [], '')
-    arguments: tuple = (weight, bias, *geometry, 'add', 1.0, 'relu' if relu else None, [], '')
-    if overwrite:
-        return ops._convolution_pointwise_.binary(residual, x, *arguments)
-    return ops._convolution_pointwise.binary(x, residual, *arguments)
+        return torch.ops.mkldnn._convolution_pointwise(
+            x, weight, bias, *geometry, 'relu' if relu else 'none', [], ''
+        )
+    return torch.ops.mkldnn._convolution_pointwise_.binary(
+        residual, x, weight, bias, *geometry, 'add', 1.0, 'relu' if relu else None, [], ''
+    )
+
+
+def add_and_relu(y: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+    """The same ending for any other convolution's output, in place."""
+    if residual is not None:
+        y += residual
+    return y.relu_() if relu else y
 
 
 def plain_gradients(

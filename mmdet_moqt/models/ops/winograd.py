@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, add, sub
 
-from .fused_conv import Geometry, fused_conv, plain_gradients
+from .fused_conv import Geometry, fused_conv, pack_weight, plain_gradients
 
-ROW_GEOMETRY = Geometry(padding=(0, 1), stride=(1, 1), dilation=(1, 1), groups=1)
+_ROW_GEOMETRY = Geometry(padding=(0, 1), stride=(1, 1), dilation=(1, 1), groups=1)
 _KERNEL_MIX = (
     (1 / 4, 0, 0),
     (-1 / 6, -1 / 6, -1 / 6),
@@ -36,36 +36,28 @@ def suits(x: Tensor, weight: Tensor, geometry: Geometry, least_pixels: int = 0) 
     )
 
 
-def row_kernels(weight: Tensor) -> list[Tensor]:
-    """Six (O, I, 1, 3) kernels from an (O, I, 3, 3) one."""
+def row_kernels(weight: Tensor, input_shape: torch.Size) -> list[Tensor]:
+    """Six packed (O, I, 1, 3) kernels from an (O, I, 3, 3) one."""
     rows = weight.permute(2, 0, 3, 1)
     mixed = weight.new_tensor(_KERNEL_MIX) @ rows.flatten(1)
-    return list(mixed.view(6, len(weight), 1, 3, -1).movedim(-1, 2))
+    kernels = mixed.view(6, len(weight), 1, 3, -1).movedim(-1, 2)
+    return [pack_weight(kernel, _ROW_GEOMETRY, input_shape) for kernel in kernels]
 
 
-def convolve(
-    x: Tensor,
-    kernels: Sequence[Tensor],
-    bias: Tensor | None,
-    residual: Tensor | None = None,
-    relu: bool = False,
-) -> Tensor:
-    """`relu(conv(x) + residual)` for (B, I, H, W) maps, with channels last in memory."""
+def convolve(x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None) -> Tensor:
+    """The padded 3×3 convolution of (B, I, H, W) maps, with channels last in memory."""
     batch, _, height, width = x.shape
     output = x.new_empty(batch, -(-height // 4), 4, width, kernels[0].shape[0])
     # The second product enters all four output rows once, so it carries the bias.
     biases = (None, bias, None, None, None, None)
     for rows, out in _bands(x, output):
         products = [
-            fused_conv(mixed.movedim(-1, 1), kernel, offset, ROW_GEOMETRY).movedim(1, -1)
+            fused_conv(mixed.movedim(-1, 1), kernel, offset, _ROW_GEOMETRY).movedim(1, -1)
             for mixed, kernel, offset in zip(_mix_rows(rows), kernels, biases, strict=True)
         ]
         _unmix_rows(products, out)
-    y = output.flatten(1, 2)[:, :height].movedim(-1, 1)
-    if residual is not None:
-        y += residual
-    # No view, which autograd would not let the caller change in place.
-    return (y.relu_() if relu else y).detach()
+    # Detached, as autograd would not let the caller change a view in place.
+    return output.flatten(1, 2)[:, :height].movedim(-1, 1).detach()
 
 
 def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
@@ -77,7 +69,7 @@ def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
             totals.movedim(-1, 2), _mix_rows(rows), _spread_rows(out), strict=True
         ):
             pair = spread.movedim(-1, 1), mixed.movedim(-1, 1)
-            total += plain_gradients(*pair, total, ROW_GEOMETRY, of_input=False)[1]
+            total += plain_gradients(*pair, total, _ROW_GEOMETRY, of_input=False)[1]
     rows = x.new_tensor(_KERNEL_MIX).T @ totals.flatten(1)
     return rows.view(3, totals.shape[1], 3, -1).permute(1, 3, 0, 2)
 
