@@ -13,6 +13,9 @@ def paused_collector() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # Make it all old at once, where collections would sift it.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

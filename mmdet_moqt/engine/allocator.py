@@ -20,7 +20,8 @@ def _call_glibc(function: str, *arguments: int) -> None:
 
 def keep_freed_memory() -> None:
     """glibc unmaps every block over 32 MB when it is freed, so each step faults it in anew."""
-    _call_glibc('mallopt', _M_MMAP_THRESHOLD, _LARGEST_REUSED_BLOCK)
+    for size in (_GLIBCS_LARGEST_REUSED_BLOCK, _LARGEST_REUSED_BLOCK):  # Old ones refuse the last.
+        _call_glibc('mallopt', _M_MMAP_THRESHOLD, size)
     _call_glibc('mallopt', _M_TRIM_THRESHOLD, _MOST_KEPT)
 
 
