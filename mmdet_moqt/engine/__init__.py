@@ -4,6 +4,7 @@ from .checkpoint import load_checkpoint, load_model, save_weights
 from .checkpoint_hook import AtomicCheckpointHook
 from .config import load_config
 from .eval_loops import PrecisionTestLoop, PrecisionValLoop
+from .muon import MuonAdamW
 from .optim import build_optim_wrapper
 from .optim_wrapper import GuardedOptimWrapper
 from .precision import autocast, resolve_precision
@@ -19,6 +20,7 @@ __all__ = [
     'GuardedOptimWrapper',
     'InstanceTTA',
     'MoQTRunner',
+    'MuonAdamW',
     'PrecisionTestLoop',
     'PrecisionValLoop',
     'ProgressHook',

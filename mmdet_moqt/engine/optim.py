@@ -18,6 +18,7 @@ from ..models.backbones.pyramid_adapter import PyramidAdapter
 from .optim_wrapper import GuardedOptimWrapper
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm)
+_FUSABLE = ('Adam', 'AdamW', 'MuonAdamW')
 
 
 def build_optim_wrapper(
@@ -47,7 +48,7 @@ def build_optim_wrapper(
         'cpu',
         'cuda',
     )
-    if has_kernel and optimizer['type'] in ('Adam', 'AdamW') and 'foreach' not in optimizer:
+    if has_kernel and optimizer['type'] in _FUSABLE and 'foreach' not in optimizer:
         optimizer.setdefault('fused', True)
     return OPTIM_WRAPPERS.build(
         cfg, default_args={'optimizer': OPTIMIZERS.build({**optimizer, 'params': groups})}
@@ -78,10 +79,13 @@ def _parameter_groups(
         if key in paramwise and isinstance(module, kinds)
         for parameter in module.parameters(recurse=False)
     }
+    tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
     merged: dict[str, dict[str, Any]] = {}
     for parameter, group in {group.pop('params')[0]: group for group in singles}.items():
         if parameter in decay_mults and 'decay_mult' not in group and constructor.base_wd:
             group['weight_decay'] = constructor.base_wd * decay_mults[parameter]
+        if parameter in tables and cfg['optimizer']['type'] == 'MuonAdamW':
+            group.setdefault('muon', False)  # Or a sweep over queries would change the optimiser.
         settings = {key: group[key] for key in sorted(group) if not key.endswith('_mult')}
         merged.setdefault(repr(settings), {**settings, 'params': []})['params'].append(parameter)
     return sorted(merged.values(), key=lambda group: -group.get('lr', constructor.base_lr or 0))

@@ -10,7 +10,7 @@ def adopt_recipe(cfg: Config, recipe: Config) -> None:
     recipe = copy.deepcopy(recipe)
     rules = recipe.optim_wrapper.get('paramwise_cfg') or {}
     backbone_rule = rules.get('custom_keys', {}).get(_backbone_key(recipe), {})
-    slowed = {'lr_mult': backbone_rule.get('lr_mult', 1.0)}
+    slowed = {'lr_mult': 1.0, **backbone_rule}
     own = (cfg.optim_wrapper.get('paramwise_cfg') or {}).get('custom_keys', {})
     # What a model already trains slowly, such as a second pretrained network, follows its backbone.
     keys = {k: {**r, **slowed} if r.get('lr_mult', 1) < 1 else r for k, r in own.items()}

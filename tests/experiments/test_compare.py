@@ -41,6 +41,13 @@ def test_one_scale_and_recipe_for_all(bench):
         assert cfg.param_scheduler.decay == 'cosine'
 
 
+def test_a_recipe_keeps_muon_off_each_backbone(bench):
+    bench.run('compare', 'mask-rcnn_r50_cod10k', '--recipe', 'moqt-plus_r18_quick', '--dry-run')
+    (cfg,) = bench.configs()
+    assert cfg.optim_wrapper.optimizer.type == 'MuonAdamW'
+    assert cfg.optim_wrapper.paramwise_cfg.custom_keys.backbone.muon is False
+
+
 @pytest.mark.parametrize(
     'arguments, message',
     [
