@@ -53,7 +53,7 @@ def test_winograd_stays_out_of_16_bits_and_other_geometries():
         conv = nn.Conv2d(128, 128, 3, **{'padding': 1, **options})
         return winograd.suits(x, conv.weight, Geometry.of(conv))
 
-    x = torch.randn(1, 128, 16, 16)
+    x = torch.randn(8, 128, 16, 16)
     assert suits(x)
     assert not any([suits(x.bfloat16()), suits(x, stride=2), suits(x, padding=2, dilation=2)])
 
@@ -71,8 +71,8 @@ def test_winograd_stays_out_of_16_bits_and_other_geometries():
 @pytest.mark.parametrize('relu', [False, True])
 @pytest.mark.parametrize('narrow', [False, True])
 def test_the_fused_convolution_equals_its_parts(options, relu, narrow):
-    conv, x = nn.Conv2d(128, 160, bias=False, **options), leaf(2, 128, 33, 32)
-    scale, bias, residual = leaf(160), leaf(160), leaf(*conv(x).shape)
+    conv, x = nn.Conv2d(256, 288, bias=False, **options), leaf(2, 256, 33, 32)
+    scale, bias, residual = leaf(288), leaf(288), leaf(*conv(x).shape)
     if narrow:
         with bf16(x):
             fast = cpu_conv(x, conv, scale, bias, residual.bfloat16(), relu)

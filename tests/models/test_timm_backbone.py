@@ -56,7 +56,7 @@ def test_bf16_trains_on_maps_of_one_pixel(name, batch):
 @torch.no_grad()
 def test_fused_prediction_gives_timms_values_at_each_size_and_precision(name):
     backbone = backbone_with_statistics(name, channels=(128, 8, 16, 16)).eval()
-    for shape in [(2, 3, 72, 32), (3, 3, 32, 32)]:  # The first is tall enough for Winograd.
+    for shape in [(2, 3, 136, 128), (3, 3, 32, 32)]:  # The first is large enough for Winograd.
         images = torch.randn(shape)
         expected = plain(backbone, images)
         torch.testing.assert_close(list(backbone(images)), expected, atol=1e-4, rtol=1e-3)
@@ -64,6 +64,17 @@ def test_fused_prediction_gives_timms_values_at_each_size_and_precision(name):
             for rough, exact in zip(backbone(images), expected, strict=True):
                 assert rough.dtype == torch.bfloat16
                 assert (rough - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason='needs oneDNN')
+@torch.no_grad()
+def test_weights_stay_packed_only_while_images_keep_one_size():
+    backbone = backbone_with_statistics('resnet18').eval()
+    for width, packed in [(32, True), (32, True), (64, False), (32, False)]:
+        images = torch.randn(1, 3, 32, width)
+        maps = list(backbone(images))
+        torch.testing.assert_close(maps, plain(backbone, images), atol=1e-4, rtol=1e-3)
+        assert {weight.is_mkldnn for _, weight, _ in backbone.folded._ready.values()} == {packed}
 
 
 @torch.no_grad()

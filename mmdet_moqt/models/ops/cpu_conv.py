@@ -9,10 +9,9 @@ from torch.autograd.function import once_differentiable
 from . import winograd
 from .fused_conv import Geometry, add_and_relu, can_fuse, compute_dtype, fused_conv, plain_gradients
 
-# With fewer pixels in a batch, making Winograd's kernels anew costs what they save.
-_WINOGRAD_PIXELS = 2048
 _POINTWISE = Geometry(padding=(0, 0), stride=(1, 1), dilation=(1, 1), groups=1)
-_LEAST_PRODUCT_CHANNELS = 128
+# From this width, a matrix product finds a 1×1 weight's bf16 gradient sooner than a convolution.
+_LEAST_PRODUCT_CHANNELS = 256
 
 
 def cpu_conv(
@@ -54,9 +53,9 @@ class _Convolution(torch.autograd.Function):
         kernel = _scaled(weight, scale).to(x.dtype)
         bias = None if bias is None else bias.to(x.dtype)
         ctx.geometry = geometry
-        ctx.by_rows = winograd.suits(x, kernel, geometry, _WINOGRAD_PIXELS)
+        ctx.by_rows = winograd.suits(x, kernel, geometry)
         if ctx.by_rows:
-            y = winograd.convolve(x, winograd.row_kernels(kernel, x.shape), bias)
+            y = winograd.convolve(x, winograd.row_kernels(kernel), bias)
         else:
             y = fused_conv(x, kernel, bias, geometry)
         y = add_and_relu(y, residual, relu)  # oneDNN's own is no faster into new memory.
@@ -88,7 +87,7 @@ class _Convolution(torch.autograd.Function):
 def _input_gradient(ctx: Any, gradient: Tensor, x: Tensor, kernel: Tensor) -> Tensor:
     if ctx.by_rows:
         reverse = kernel.flip(2, 3).transpose(0, 1)
-        return winograd.convolve(gradient, winograd.row_kernels(reverse, gradient.shape), None)
+        return winograd.convolve(gradient, winograd.row_kernels(reverse), None)
     return plain_gradients(gradient, x, kernel, ctx.geometry, of_weight=False)[0]
 
 

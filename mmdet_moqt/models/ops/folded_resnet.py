@@ -45,6 +45,7 @@ class FoldedResNet:
     def __init__(self, model: Any) -> None:
         self.model = model
         self._ready: dict[nn.Conv2d, tuple[tuple, ReadyWeight, Tensor]] = {}
+        self._shapes: set[torch.Size] = set()  # The first two that were predicted on.
 
     def __reduce__(self) -> tuple:
         return type(self), (self.model,)  # Packed weights cannot be copied or pickled.
@@ -70,9 +71,12 @@ class FoldedResNet:
     def forget(self) -> None:
         """Drop the kept weights. Writes through `.data`, as EMA makes, leave no other trace."""
         self._ready.clear()
+        self._shapes.clear()
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         model = self.model
+        if not self._is_live() and len(self._shapes) < 2:
+            self._shapes.add(images.shape)
         # The ReLU gives the same after the pooling, where it has a quarter of the pixels.
         x = self._conv(images, model.conv1, model.bn1, relu=False)
         x = lean_max_pool(x, model.maxpool).relu_()
@@ -85,6 +89,9 @@ class FoldedResNet:
                     x = self._block(block, x)
             maps.append(x)
         return maps
+
+    def _is_live(self) -> bool:
+        return self.model.training or torch.is_grad_enabled() or is_traced()
 
     def _block(self, block: Any, x: Tensor) -> Tensor:
         shortcut = x
@@ -104,15 +111,14 @@ class FoldedResNet:
         residual: Tensor | None = None,
         relu: bool = True,
     ) -> Tensor:
-        geometry = Geometry.of(conv)
-        live = self.model.training or torch.is_grad_enabled() or is_traced()
-        if live and can_fuse(x):
+        geometry, live, fused = Geometry.of(conv), self._is_live(), can_fuse(x)
+        if live and fused:
             return cpu_conv(x, conv, *affine(norm), residual, relu)
         x = x if live else x.to(compute_dtype(x))
         weight, bias = fold(conv, norm) if live else self._ready_weights(x, conv, norm)
         if isinstance(weight, list):
             x = winograd.convolve(x, weight, bias)
-        elif weight.is_mkldnn:
+        elif fused:
             return fused_conv(x, weight, bias, geometry, residual, relu)
         else:
             x = F.conv2d(x, weight, bias, **geometry._asdict())
@@ -122,14 +128,15 @@ class FoldedResNet:
         """The folded weight and bias in the type and layout that the convolution runs in."""
         dtype, geometry = x.dtype, Geometry.of(conv)
         by_rows = can_fuse(x) and winograd.suits(x, conv.weight, geometry)
+        packs = can_fuse(x) and len(self._shapes) == 1  # A packed weight suits one shape.
         sources = (conv.weight, *norm.parameters(), *norm.buffers())
-        state = (dtype, by_rows, *((source.data_ptr(), source._version) for source in sources))
+        state = (dtype, by_rows, packs, *((s.data_ptr(), s._version) for s in sources))
         if conv not in self._ready or self._ready[conv][0] != state:
             weight, bias = (tensor.to(dtype) for tensor in fold(conv, norm))
             ready: ReadyWeight = weight
             if by_rows:
-                ready = winograd.row_kernels(weight, x.shape)
-            elif can_fuse(x):
+                ready = winograd.row_kernels(weight)
+            elif packs:
                 ready = pack_weight(weight, geometry, x.shape)
             self._ready[conv] = (state, ready, bias)
         return self._ready[conv][1:]

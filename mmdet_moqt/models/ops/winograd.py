@@ -21,27 +21,26 @@ _KERNEL_MIX = (
     (1 / 24, -1 / 12, 1 / 6),
     (0, 0, 1),
 )
-# Below these, mixing the rows costs what it saves.
-_MIN_CHANNELS, _MIN_ROWS = 128, 16
+# Below these, mixing the rows and readying the kernels cost what they save.
+_MIN_CHANNELS, _MIN_ROWS, _MIN_PIXELS = 128, 16, 2048
 _BAND_VALUES = 2**19  # Of each intermediate map, so that they stay in cache.
 
 
-def suits(x: Tensor, weight: Tensor, geometry: Geometry, least_pixels: int = 0) -> bool:
+def suits(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
     return (
         x.dtype == torch.float32
         and (weight.shape[2:], geometry) == ((3, 3), ((1, 1), (1, 1), (1, 1), 1))
         and min(weight.shape[:2]) >= _MIN_CHANNELS
         and x.shape[2] >= _MIN_ROWS
-        and x.numel() >= least_pixels * x.shape[1]
+        and x.numel() >= _MIN_PIXELS * x.shape[1]
     )
 
 
-def row_kernels(weight: Tensor, input_shape: torch.Size) -> list[Tensor]:
-    """Six packed (O, I, 1, 3) kernels from an (O, I, 3, 3) one."""
+def row_kernels(weight: Tensor) -> list[Tensor]:
+    """Six (O, I, 1, 3) kernels from an (O, I, 3, 3) one."""
     rows = weight.permute(2, 0, 3, 1)
     mixed = weight.new_tensor(_KERNEL_MIX) @ rows.flatten(1)
-    kernels = mixed.view(6, len(weight), 1, 3, -1).movedim(-1, 2)
-    return [pack_weight(kernel, _ROW_GEOMETRY, input_shape) for kernel in kernels]
+    return list(mixed.view(6, len(weight), 1, 3, -1).movedim(-1, 2))
 
 
 def convolve(x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None) -> Tensor:
@@ -50,10 +49,13 @@ def convolve(x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None) -> Tenso
     output = x.new_empty(batch, -(-height // 4), 4, width, kernels[0].shape[0])
     # The second product enters all four output rows once, so it carries the bias.
     biases = (None, bias, None, None, None, None)
+    packed_for = None
     for rows, out in _bands(x, output):
+        if (shape := rows[0].movedim(-1, 1).shape) != packed_for:
+            packed, packed_for = [pack_weight(k, _ROW_GEOMETRY, shape) for k in kernels], shape
         products = [
             fused_conv(mixed.movedim(-1, 1), kernel, offset, _ROW_GEOMETRY).movedim(1, -1)
-            for mixed, kernel, offset in zip(_mix_rows(rows), kernels, biases, strict=True)
+            for mixed, kernel, offset in zip(_mix_rows(rows), packed, biases, strict=True)
         ]
         _unmix_rows(products, out)
     # Detached, as autograd would not let the caller change a view in place.
