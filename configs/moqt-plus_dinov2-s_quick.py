@@ -30,5 +30,8 @@ test_dataloader = dict(
 
 # 25 epochs of 800 images.
 train_cfg = dict(max_iters=5000, val_interval=2500)
-optim_wrapper = dict(paramwise_cfg=dict(custom_keys={'backbone.backbone': dict(lr_mult=0.04)}))
+optim_wrapper = dict(
+    optimizer=dict(type='AdamW'),
+    paramwise_cfg=dict(custom_keys={'backbone.backbone': dict(_delete_=True, lr_mult=0.04)}),
+)
 auto_scale_lr = dict(base_batch_size=4)

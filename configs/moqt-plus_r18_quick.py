@@ -3,7 +3,7 @@ _base_ = 'moqt_r18_quick.py'
 
 model = dict(
     # On CAMO, FEFE's time is better spent on more steps.
-    backbone=dict(crm=False, cem=False),
+    backbone=dict(crm=False, cem=False, backbone=dict(frozen_blocks=2)),
     neck=dict(num_groups=6),
     head=dict(
         loss_cls=dict(loss_weight=2.0),
@@ -28,4 +28,9 @@ train_dataloader = dict(
 )
 
 # 38 epochs of 800 images.
-train_cfg = dict(max_iters=3800, val_interval=1000)
+train_cfg = dict(max_iters=3800, val_interval=1900)
+optim_wrapper = dict(
+    optimizer=dict(type='MuonAdamW'),
+    # These pretrained weights are unusually large. Most other backbones want a far lower rate.
+    paramwise_cfg=dict(custom_keys={'backbone.backbone': dict(lr_mult=2.0, muon=False)}),
+)
