@@ -68,13 +68,14 @@ def test_fused_prediction_gives_timms_values_at_each_size_and_precision(name):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason='needs oneDNN')
 @torch.no_grad()
-def test_weights_stay_packed_only_while_images_keep_one_size():
+def test_1x1_weights_stay_packed_only_while_images_keep_one_size():
     backbone = backbone_with_statistics('resnet18').eval()
     for width, packed in [(32, True), (32, True), (64, False), (32, False)]:
         images = torch.randn(1, 3, 32, width)
         maps = list(backbone(images))
         torch.testing.assert_close(maps, plain(backbone, images), atol=1e-4, rtol=1e-3)
-        assert {weight.is_mkldnn for _, weight, _ in backbone.folded._ready.values()} == {packed}
+        for conv, (_, weight, _) in backbone.folded._ready.items():
+            assert weight.is_mkldnn == (packed or conv.kernel_size != (1, 1))
 
 
 @torch.no_grad()

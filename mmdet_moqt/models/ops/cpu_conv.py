@@ -55,7 +55,7 @@ class _Convolution(torch.autograd.Function):
         ctx.geometry = geometry
         ctx.by_rows = winograd.suits(x, kernel, geometry)
         if ctx.by_rows:
-            y = winograd.convolve(x, winograd.row_kernels(kernel), bias)
+            y = winograd.convolve(x, winograd.row_kernels(kernel, x.shape), bias)
         else:
             y = fused_conv(x, kernel, bias, geometry)
         y = add_and_relu(y, residual, relu)  # oneDNN's own is no faster into new memory.
@@ -87,7 +87,7 @@ class _Convolution(torch.autograd.Function):
 def _input_gradient(ctx: Any, gradient: Tensor, x: Tensor, kernel: Tensor) -> Tensor:
     if ctx.by_rows:
         reverse = kernel.flip(2, 3).transpose(0, 1)
-        return winograd.convolve(gradient, winograd.row_kernels(reverse), None)
+        return winograd.convolve(gradient, winograd.row_kernels(reverse, gradient.shape), None)
     return plain_gradients(gradient, x, kernel, ctx.geometry, of_weight=False)[0]
 
 

@@ -128,14 +128,14 @@ class FoldedResNet:
         """The folded weight and bias in the type and layout that the convolution runs in."""
         dtype, geometry = x.dtype, Geometry.of(conv)
         by_rows = can_fuse(x) and winograd.suits(x, conv.weight, geometry)
-        packs = can_fuse(x) and len(self._shapes) == 1  # A packed weight suits one shape.
+        packs = can_fuse(x) and (len(self._shapes) == 1 or conv.kernel_size != (1, 1))
         sources = (conv.weight, *norm.parameters(), *norm.buffers())
         state = (dtype, by_rows, packs, *((s.data_ptr(), s._version) for s in sources))
         if conv not in self._ready or self._ready[conv][0] != state:
             weight, bias = (tensor.to(dtype) for tensor in fold(conv, norm))
             ready: ReadyWeight = weight
             if by_rows:
-                ready = winograd.row_kernels(weight)
+                ready = winograd.row_kernels(weight, x.shape)
             elif packs:
                 ready = pack_weight(weight, geometry, x.shape)
             self._ready[conv] = (state, ready, bias)

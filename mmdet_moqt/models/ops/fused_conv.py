@@ -48,7 +48,7 @@ def can_fuse(x: Tensor) -> bool:
 def pack_weight(weight: Tensor, geometry: Geometry, input_shape: torch.Size) -> Tensor:
     """`weight` in oneDNN's own layout, which it would otherwise convert to on every call.
 
-    The layout suits this input shape alone. On another it can be ten times slower than none.
+    A 1×1 weight's layout depends on the input's shape, and a wrong one is far slower than none.
     """
     return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(input_shape))
 

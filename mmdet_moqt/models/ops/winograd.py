@@ -36,11 +36,12 @@ def suits(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
     )
 
 
-def row_kernels(weight: Tensor) -> list[Tensor]:
-    """Six (O, I, 1, 3) kernels from an (O, I, 3, 3) one."""
+def row_kernels(weight: Tensor, input_shape: torch.Size) -> list[Tensor]:
+    """Six packed (O, I, 1, 3) kernels from an (O, I, 3, 3) one."""
     rows = weight.permute(2, 0, 3, 1)
     mixed = weight.new_tensor(_KERNEL_MIX) @ rows.flatten(1)
-    return list(mixed.view(6, len(weight), 1, 3, -1).movedim(-1, 2))
+    kernels = mixed.view(6, len(weight), 1, 3, -1).movedim(-1, 2)
+    return [pack_weight(kernel, _ROW_GEOMETRY, input_shape) for kernel in kernels]
 
 
 def convolve(x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None) -> Tensor:
@@ -49,13 +50,10 @@ def convolve(x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None) -> Tenso
     output = x.new_empty(batch, -(-height // 4), 4, width, kernels[0].shape[0])
     # The second product enters all four output rows once, so it carries the bias.
     biases = (None, bias, None, None, None, None)
-    packed_for = None
     for rows, out in _bands(x, output):
-        if (shape := rows[0].movedim(-1, 1).shape) != packed_for:
-            packed, packed_for = [pack_weight(k, _ROW_GEOMETRY, shape) for k in kernels], shape
         products = [
             fused_conv(mixed.movedim(-1, 1), kernel, offset, _ROW_GEOMETRY).movedim(1, -1)
-            for mixed, kernel, offset in zip(_mix_rows(rows), packed, biases, strict=True)
+            for mixed, kernel, offset in zip(_mix_rows(rows), kernels, biases, strict=True)
         ]
         _unmix_rows(products, out)
     # Detached, as autograd would not let the caller change a view in place.
