@@ -41,7 +41,7 @@ class LoadRleAnnotations(LoadAnnotations):
 
 @TRANSFORMS.register_module()
 class PackPlanarInputs(PackDetInputs):
-    """`PackDetInputs` with the same result, but with OpenCV's faster copy from HWC to CHW."""
+    """`PackDetInputs` with the same result, but with fewer and faster copies."""
 
     def transform(self, results: dict) -> dict:
         image = results.get('img')
@@ -51,7 +51,14 @@ class PackPlanarInputs(PackDetInputs):
             planes = np.empty((image.shape[2], *image.shape[:2]), np.uint8)
             cv2.split(image, list(planes))
             results = {**results, 'img': planes.transpose(1, 2, 0)}
-        return super().transform(results)
+        masks = results.get('gt_masks')
+        if not isinstance(masks, BitmapMasks) or np.any(results.get('gt_ignore_flags', True)):
+            return super().transform(results)
+        # With nothing to ignore, the stock split would copy every mask twice.
+        packed = super().transform({key: results[key] for key in results if key != 'gt_masks'})
+        packed['data_samples'].gt_instances.masks = as_bitmaps(np.ascontiguousarray(masks.masks))
+        packed['data_samples'].ignored_instances.masks = masks[:0]
+        return packed
 
 
 def with_our_loaders(pipeline: list) -> list:
