@@ -1,9 +1,9 @@
-"""The first and last steps that `InstanceDataset` puts in the place of MMDetection's."""
+"""The steps that `InstanceDataset` puts in the place of MMDetection's."""
 
 import cv2
 import numpy as np
 from mmcv.transforms import LoadImageFromFile
-from mmdet.datasets.transforms import LoadAnnotations, PackDetInputs
+from mmdet.datasets.transforms import LoadAnnotations, PackDetInputs, RandomFlip
 from mmdet.registry import TRANSFORMS
 from mmdet.structures.mask import BitmapMasks
 
@@ -40,6 +40,23 @@ class LoadRleAnnotations(LoadAnnotations):
 
 
 @TRANSFORMS.register_module()
+class RandomBitmapFlip(RandomFlip):
+    """`RandomFlip` with the same result, but with OpenCV's faster mirroring of masks."""
+
+    def _flip(self, results: dict) -> None:
+        masks = results.get('gt_masks')
+        if not isinstance(masks, BitmapMasks) or masks.masks.dtype != np.uint8:
+            return super()._flip(results)
+        results['gt_masks'] = None
+        super()._flip(results)
+        code = {'horizontal': 1, 'vertical': 0, 'diagonal': -1}[results['flip_direction']]
+        flipped = np.empty(masks.masks.shape, np.uint8)
+        for mask, out in zip(masks.masks, flipped, strict=True):
+            cv2.flip(mask, code, out)
+        results['gt_masks'] = as_bitmaps(flipped)
+
+
+@TRANSFORMS.register_module()
 class PackPlanarInputs(PackDetInputs):
     """`PackDetInputs` with the same result, but with fewer and faster copies."""
 
@@ -65,6 +82,7 @@ def with_our_loaders(pipeline: list) -> list:
     ours = {
         'LoadImageFromFile': LoadUprightImage,
         'LoadAnnotations': LoadRleAnnotations,
+        'RandomFlip': RandomBitmapFlip,
         'PackDetInputs': PackPlanarInputs,
     }
     steps = []

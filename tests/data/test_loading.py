@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from mmdet.datasets.transforms import PackDetInputs
+from mmdet.datasets.transforms import PackDetInputs, RandomFlip
 from mmdet.structures.mask import BitmapMasks
 
-from mmdet_moqt.data.loading import PackPlanarInputs
+from mmdet_moqt.data.loading import PackPlanarInputs, RandomBitmapFlip
 
 
 @pytest.mark.parametrize('axes', [(), 0, 1, (0, 1)])
@@ -24,3 +24,13 @@ def test_masks_are_packed_as_mmdetection_packs_them(flags):
     for part in ('gt_instances', 'ignored_instances'):
         assert np.array_equal(ours.get(part).masks.masks, stock.get(part).masks.masks)
         assert ours.get(part).labels.tolist() == stock.get(part).labels.tolist()
+
+
+@pytest.mark.parametrize('direction', ['horizontal', 'vertical', 'diagonal'])
+@pytest.mark.parametrize('count', [0, 2])
+def test_masks_are_flipped_as_mmdetection_flips_them(direction, count):
+    pixels = np.random.default_rng(0).integers(0, 2, (3, 5, 7), np.uint8)
+    results = {'img': pixels.transpose(1, 2, 0), 'gt_masks': BitmapMasks(pixels[:count], 5, 7)}
+    ours, stock = (flip(1.0, direction)({**results}) for flip in (RandomBitmapFlip, RandomFlip))
+    assert np.array_equal(ours['gt_masks'].masks, stock['gt_masks'].masks)
+    assert np.array_equal(ours['img'], stock['img'])
