@@ -45,7 +45,13 @@ def test_winograd_equals_the_plain_convolution(shape, layout, monkeypatch):
     y = conv(x)
     assert y.grad_fn.by_rows
     plain = F.conv2d(x, conv.weight, conv.bias, padding=1)
+    torch.testing.assert_close(y, plain, atol=3e-5, rtol=0)
     assert_same(y, plain, [x, *conv.parameters()])
+
+
+def test_other_padding_than_zeros_is_left_to_torch():
+    conv, x = CpuConv2d(128, 128, 3, padding=1, padding_mode='reflect'), leaf(8, 128, 16, 16)
+    torch.testing.assert_close(conv(x), nn.Conv2d.forward(conv, x))
 
 
 def test_winograd_stays_out_of_16_bits_and_other_geometries():

@@ -28,13 +28,15 @@ def cpu_conv(
 
 
 class CpuConv2d(nn.Conv2d):
-    """`nn.Conv2d` with zero padding that takes the faster way where it can."""
+    """`nn.Conv2d` that takes the faster way where it can."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return cpu_conv(x, self, bias=self.bias) if can_fuse(x) else super().forward(x)
+        if self.padding_mode == 'zeros' and can_fuse(x):
+            return cpu_conv(x, self, bias=self.bias)
+        return super().forward(x)
 
 
-def _scaled(weight: Tensor, scale: Tensor | None) -> Tensor:
+def scaled(weight: Tensor, scale: Tensor | None) -> Tensor:
     return weight if scale is None else weight * scale[:, None, None, None]
 
 
@@ -50,7 +52,7 @@ class _Convolution(torch.autograd.Function):
         geometry: Geometry,
         relu: bool,
     ) -> Tensor:
-        kernel = _scaled(weight, scale).to(x.dtype)
+        kernel = scaled(weight, scale).to(x.dtype)
         bias = None if bias is None else bias.to(x.dtype)
         ctx.geometry = geometry
         ctx.by_rows = winograd.suits(x, kernel, geometry)
@@ -72,7 +74,7 @@ class _Convolution(torch.autograd.Function):
         if y is not None:
             gradient = torch.ops.aten.threshold_backward(gradient, y, 0)
         gradient = gradient.contiguous(memory_format=torch.channels_last)
-        kernel = _scaled(weight, scale) if kernel is None else kernel
+        kernel = scaled(weight, scale) if kernel is None else kernel
         of_x = _input_gradient(ctx, gradient, x, kernel) if wants_x else None
         of_weight = of_scale = None
         if wants_weight or wants_scale:

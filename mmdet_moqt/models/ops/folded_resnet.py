@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from . import winograd
-from .cpu_conv import cpu_conv
+from .cpu_conv import cpu_conv, scaled
 from .fused_conv import (
     Geometry,
     add_and_relu,
@@ -32,7 +32,7 @@ def affine(norm: Any) -> tuple[Tensor, Tensor]:
 def fold(conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
     """The weight and bias of one convolution that equals `norm(conv(x))` in eval mode."""
     scale, bias = affine(norm)
-    return conv.weight * scale[:, None, None, None], bias
+    return scaled(conv.weight, scale), bias
 
 
 class FoldedResNet:
@@ -115,7 +115,7 @@ class FoldedResNet:
         if live and fused:
             return cpu_conv(x, conv, *affine(norm), residual, relu)
         x = x if live else x.to(compute_dtype(x))
-        weight, bias = fold(conv, norm) if live else self._ready_weights(x, conv, norm)
+        weight, bias = fold(conv, norm) if live else self._ready_weights(x, conv, norm, fused)
         if isinstance(weight, list):
             x = winograd.convolve(x, weight, bias)
         elif fused:
@@ -124,11 +124,13 @@ class FoldedResNet:
             x = F.conv2d(x, weight, bias, **geometry._asdict())
         return add_and_relu(x, residual, relu)
 
-    def _ready_weights(self, x: Tensor, conv: nn.Conv2d, norm: Any) -> tuple[ReadyWeight, Tensor]:
+    def _ready_weights(
+        self, x: Tensor, conv: nn.Conv2d, norm: Any, fused: bool
+    ) -> tuple[ReadyWeight, Tensor]:
         """The folded weight and bias in the type and layout that the convolution runs in."""
         dtype, geometry = x.dtype, Geometry.of(conv)
-        by_rows = can_fuse(x) and winograd.suits(x, conv.weight, geometry)
-        packs = can_fuse(x) and (len(self._shapes) == 1 or conv.kernel_size != (1, 1))
+        by_rows = fused and winograd.suits(x, conv.weight, geometry)
+        packs = fused and (len(self._shapes) == 1 or conv.kernel_size != (1, 1))
         sources = (conv.weight, *norm.parameters(), *norm.buffers())
         state = (dtype, by_rows, packs, *((s.data_ptr(), s._version) for s in sources))
         if conv not in self._ready or self._ready[conv][0] != state:
