@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from mmcv.ops import MultiScaleDeformableAttention
 from mmdet.models.detectors import BaseDetector
 from mmdet.models.roi_heads import BaseRoIHead
 from mmdet.structures import DetDataSample
@@ -17,7 +16,7 @@ from torch import Tensor, nn
 
 from ..models import TimmBackbone
 from ..models.postprocess import mask_boxes, to_instances
-from .precision import autocast_only, float32_output
+from .precision import autocast_only, sample_in_float32
 
 
 class SafeDetector(BaseDetector):
@@ -41,9 +40,7 @@ class SafeDetector(BaseDetector):
         for module in self.modules():
             if freeze_stem and isinstance(module, TimmBackbone):
                 _freeze_stem(module)
-            elif isinstance(module, MultiScaleDeformableAttention):
-                # The compiled op lacks bf16, and gives sampling points the type of the values.
-                module.value_proj.register_forward_hook(float32_output)
+        sample_in_float32(self)
 
     def loss(self, images: Tensor, samples: Sequence[DetDataSample]) -> dict[str, Any]:
         with autocast_only(_networks(self), images.device):

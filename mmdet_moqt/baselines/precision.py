@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from mmcv.ops import MultiScaleDeformableAttention
 from torch import Tensor, nn
 
 
@@ -21,6 +22,13 @@ def float32_output(module: nn.Module, inputs: Any, output: Any) -> Any:
     if type(output) in (list, tuple):
         return type(output)(float32_output(module, inputs, item) for item in output)
     return output
+
+
+def sample_in_float32(model: nn.Module) -> None:
+    """Compiled deformable attention lacks bf16, and gives sampling points its values' type."""
+    for module in model.modules():
+        if isinstance(module, MultiScaleDeformableAttention):
+            module.value_proj.register_forward_hook(float32_output)
 
 
 @contextmanager

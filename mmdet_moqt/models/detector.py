@@ -2,8 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from mmdet.models.detectors import BaseDetector
@@ -16,6 +15,7 @@ from .backbones import FEFE, TimmBackbone, feature_channels
 from .backbones.fefe import Size
 from .postprocess import MASK_STRIDE, to_instances
 from .queries import QueryPredictions
+from .replay import Replayer
 from .second_look import CLOSE_STRIDE, SecondLook
 
 
@@ -31,6 +31,7 @@ class MoQT(BaseDetector):
             size, and uses CUDA graphs on a GPU.
         test_cfg: `max_per_image` and `score_thr`; see `postprocess.to_instances`.
         second_look: The arguments of a `SecondLook` at small instances, or None for one look.
+        cuda_graphs: Whether a GPU replays the network from CUDA graphs where it safely can.
     """
 
     def __init__(
@@ -43,8 +44,10 @@ class MoQT(BaseDetector):
         data_preprocessor: dict | None = None,
         init_cfg: dict | None = None,
         second_look: dict | bool | None = None,
+        cuda_graphs: bool = True,
     ) -> None:
         super().__init__(data_preprocessor, init_cfg)
+        self.cuda_graphs, self.replayer = cuda_graphs, Replayer()
         self.train_cfg, self.test_cfg = ConfigDict(train_cfg or {}), ConfigDict(test_cfg or {})
         self.backbone = BACKBONES.build(backbone)
         query_head = HEADS.build(head, default_args={'assigner': self.train_cfg.get('assigner')})
@@ -79,7 +82,25 @@ class MoQT(BaseDetector):
 
     def network(self, images: Tensor, sizes: Sequence[Size] | None = None) -> QueryPredictions:
         """Everything between the data preprocessor and the loss or the post-processing."""
+        if self.cuda_graphs and self.replayer.suits(self, images):
+            # With the sizes dealt with first, one graph serves all images of a padded shape.
+            views = self.backbone.views(images, sizes) if isinstance(self.backbone, FEFE) else ()
+            function = self._compiled(self._network_of_views)
+            return QueryPredictions(*self.replayer.run(function, self, images, *views))
+        return self._compiled(self._network_of_sizes)(images, sizes)
+
+    def _network_of_sizes(self, images: Tensor, sizes: Sequence[Size] | None) -> QueryPredictions:
         return self.head(*self.extract_feat(images, sizes))
+
+    def _network_of_views(self, images: Tensor, *views: Tensor) -> QueryPredictions:
+        features = self.backbone(images, views=views) if views else self.backbone(images)
+        return self.head(*self.neck(features))
+
+    def _compiled(self, function: Callable) -> Callable:
+        if not (self.training and (options := self.train_cfg.get('compile'))):
+            return function
+        # Compiled code is cached by function, so only the first call compiles.
+        return torch.compile(function, **{'dynamic': False, **({} if options is True else options)})
 
     def final_masks(
         self, image: Tensor, size: Size, class_logits: Tensor, mask_logits: Tensor
@@ -93,12 +114,6 @@ class MoQT(BaseDetector):
         self, images: Tensor, samples: Sequence[DetDataSample] | None = None
     ) -> QueryPredictions:
         sizes = [tuple(sample.img_shape[:2]) for sample in samples] if samples else None
-        if self.training and (options := self.train_cfg.get('compile')):
-            settings: dict[str, Any] = {'dynamic': False}
-            settings['mode'] = 'reduce-overhead' if images.is_cuda else None
-            settings.update({} if options is True else options)
-            # Compiled code is cached by function, so only the first call compiles.
-            return torch.compile(self.network, **settings)(images, sizes)
         return self.network(images, sizes)
 
     def loss(self, images: Tensor, samples: Sequence[DetDataSample]) -> dict[str, Tensor]:

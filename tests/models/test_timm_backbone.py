@@ -74,7 +74,7 @@ def test_1x1_weights_stay_packed_only_while_images_keep_one_size():
         images = torch.randn(1, 3, 32, width)
         maps = list(backbone(images))
         torch.testing.assert_close(maps, plain(backbone, images), atol=1e-4, rtol=1e-3)
-        for conv, (_, weight, _) in backbone.folded._ready.items():
+        for (conv, _), (_, weight, _) in backbone.folded._ready.items():
             assert weight.is_mkldnn == (packed or conv.kernel_size != (1, 1))
 
 

@@ -20,7 +20,7 @@ from ...engine.checkpoint import class_names
 from ...engine.weights import load_weights
 from ...engine.work_dir import describe_machine
 from .worker import Probe, Worker
-from .workloads import IMAGE_COUNT, TASKS, Job, Settings, convolution, latency
+from .workloads import IMAGE_COUNT, TASKS, Job, Settings, convolution, latency, uses_deformable_op
 
 PEER = 'mask2former-stock_r50_cod10k'
 UNTUNED_PEER = f'{PEER}, untuned allocator'
@@ -66,6 +66,7 @@ def run_benchmark(
             }
             results += _measure(task, jobs, repeats)
     machine = describe_machine(torch.device(settings.device))
+    machine['deformable_attention'] = 'CUDA op' if uses_deformable_op(settings.device) else 'torch'
     return {'format': 1, 'machine': machine, 'settings': asdict(settings), 'results': results}
 
 
@@ -77,6 +78,8 @@ def _measure(task: str, jobs: dict[str, Job], repeats: int) -> list[dict[str, An
             for name, job in jobs.items()
         }
         workers[_CONVOLUTION] = stack.enter_context(Worker(convolution, any_job))
+        for worker in workers.values():
+            worker.get_ready()
         turns = [
             {name: worker.seconds() for name, worker in workers.items()}
             for _ in range(_WARM_UP_RUNS + repeats)

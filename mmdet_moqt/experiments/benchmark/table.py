@@ -22,7 +22,7 @@ _RATIO_HEADINGS = {PEER: '× peer', UNTUNED_PEER: '× untuned'}
 def _cells(row: dict[str, Any]) -> dict[str, str]:
     seconds = row['seconds']
     cells = {
-        'ms': f'{1000 * seconds:.0f}',
+        'ms': f'{1000 * seconds:.1f}',
         'Range': f'{1000 * min(row["all_seconds"]):.0f}–{1000 * max(row["all_seconds"]):.0f}',
         'Images/s': f'{row["images"] / seconds:.2f}',
         **{_RATIO_HEADINGS[peer]: f'{ratio:.2f}' for peer, ratio in row['speedup'].items()},
@@ -41,6 +41,7 @@ def print_report(report: dict[str, Any]) -> None:
     console = Console(width=200, markup=False, highlight=False)
     machine = report['machine']
     console.print('{device}, {threads} threads, {platform}'.format(**machine))
+    console.print(f'Deformable attention: {machine["deformable_attention"]}')
     console.print(', '.join(map(' '.join, machine['versions'].items())))
     settings = {**report['settings'], 'image': '{}×{}'.format(*report['settings']['image_size'])}
     for (task, precision), group in groupby(

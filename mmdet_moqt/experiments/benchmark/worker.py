@@ -15,8 +15,10 @@ from mmengine.runner import set_random_seed
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 from ...engine.allocator import first_step, keep_freed_memory
-from .workloads import Job, Workload, training
+from .workloads import Job, Workload, convolution, loading, training
 
+# A run there is over before the host's caches are warm again.
+_RUNS_IN_A_GPU_TURN = 5
 # torch's counter knows fused attention on a GPU only. The CPU's ops exist from torch 2.3.
 _CPU_ATTENTION = {
     getattr(torch.ops.aten, name): count
@@ -44,19 +46,27 @@ class Probe:
         init_default_scope('mmdet')
         self.device = torch.device(job.settings.device)
         self.resident_before = _peak_resident_bytes()
-        self.workload = task(job)
+        self.workload, self.is_loading = task(job), task is loading
 
     def seconds(self) -> float:
+        """The time of one run."""
+        on_gpu = self.device.type == 'cuda'
+        runs = _RUNS_IN_A_GPU_TURN if on_gpu and not self.is_loading else 1
         start = time.perf_counter()
-        self.workload.run()
-        if self.device.type == 'cuda':
-            torch.cuda.synchronize(self.device)
-        return time.perf_counter() - start
+        for _ in range(runs):
+            self.workload.run()
+            if on_gpu:
+                torch.cuda.synchronize(self.device)
+        return (time.perf_counter() - start) / runs
 
     def costs(self) -> dict[str, int]:
         """Images per run, peak bytes beyond the imported libraries, parameters and FLOPs."""
         if self.device.type == 'cuda':
-            memory = torch.cuda.max_memory_allocated(self.device)
+            # Reserved memory counts what CUDA graphs hold, and the reset leaves out cuDNN's trials.
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats(self.device)
+            self.workload.run()
+            memory = torch.cuda.max_memory_reserved(self.device)
         else:
             memory = _peak_resident_bytes() - self.resident_before
         with FlopCounterMode(display=False, custom_mapping=_CPU_ATTENTION) as counter:
@@ -77,13 +87,15 @@ def _start(task: Callable[[Job], Workload], job: Job, tune_allocator: bool) -> N
     global _probe
     MMLogger.get_current_instance().setLevel('ERROR')
     set_random_seed(0)
-    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.benchmark = task in (training, convolution)  # As our commands set it.
     if tune_allocator:
         keep_freed_memory()
     _probe = Probe(task, job)
-    if tune_allocator and task is training:
-        with first_step():  # As the training loop takes it.
-            _probe.workload.run()
+
+
+def _first_step() -> None:
+    with first_step():  # As the training loop takes it.
+        _probe.workload.run()
 
 
 def _call(method: str) -> Any:
@@ -99,7 +111,14 @@ class Worker(ProcessPoolExecutor):
         context = multiprocessing.get_context('forkserver')
         context.set_forkserver_preload([__name__, 'timm'])
         super().__init__(max_workers=1, mp_context=context)
-        self.submit(_start, task, job, tune_allocator).result()
+        self._started = self.submit(_start, task, job, tune_allocator)
+        self._steps_first = tune_allocator and task is training
+
+    def get_ready(self) -> None:
+        """Workers are built side by side, but run alone, or cuDNN would misjudge its kernels."""
+        self._started.result()
+        if self._steps_first:
+            self.submit(_first_step).result()
 
     def seconds(self) -> float:
         return self.submit(_call, 'seconds').result()

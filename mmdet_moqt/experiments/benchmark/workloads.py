@@ -16,10 +16,12 @@ from mmengine.dataset import pseudo_collate
 from mmengine.model import BaseModel, revert_sync_batchnorm
 from torch import nn
 
+from ...baselines.precision import sample_in_float32
 from ...data import apply_data
 from ...engine import autocast, build_optim_wrapper
 from ...engine.precision import DTYPES
 from ...upstream.config_bases import config_dir
+from ...upstream.mmcv_ops import has_compiled_ops
 
 IMAGE_COUNT = 8
 _STOCK_CONFIG = 'mask2former/mask2former_r50_8xb2-lsj-50e_coco.py'
@@ -58,13 +60,21 @@ class Workload:
     model: nn.Module | None = None
 
 
-def _model(cfg: Config, device: str) -> BaseModel:
-    return revert_sync_batchnorm(MODELS.build(cfg.model)).to(device)
+def uses_deformable_op(device: str) -> bool:
+    """Whether deformable attention runs as mmcv's CUDA op there, or as plain torch."""
+    return torch.device(device).type == 'cuda' and has_compiled_ops()
+
+
+def _model(cfg: Config, job: Job) -> BaseModel:
+    model = revert_sync_batchnorm(MODELS.build(cfg.model))
+    if job.is_peer and job.precision == 'bf16' and uses_deformable_op(job.settings.device):
+        sample_in_float32(model)  # Or it would not run.
+    return model.to(job.settings.device)
 
 
 def _prediction(job: Job, batch_size: int) -> Workload:
     cfg, device = job.config(), job.settings.device
-    model = _model(cfg, device).eval().requires_grad_(False)
+    model = _model(cfg, job).eval().requires_grad_(False)
     pipeline = Compose(cfg.test_dataloader.dataset.pipeline)
     files = sorted((job.data / 'val' / 'images').iterdir())
 
@@ -102,7 +112,7 @@ def training(job: Job) -> Workload:
         cfg.model.data_preprocessor.batch_augments = None  # They would change the size.
     dataset = DATASETS.build(cfg.train_dataloader.dataset)
     batch = pseudo_collate([dataset[i % len(dataset)] for i in range(settings.batch_size)])
-    model = _model(cfg, settings.device).train()
+    model = _model(cfg, job).train()
     optimiser = build_optim_wrapper(model, cfg.optim_wrapper, job.precision)
     return Workload(lambda: model.train_step(batch, optimiser), settings.batch_size, model)
 

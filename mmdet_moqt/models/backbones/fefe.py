@@ -167,16 +167,18 @@ class FEFE(BaseModule):
                 module.eval()
         return self
 
-    def forward(self, images: Tensor, sizes: Sequence[Size] | None = None) -> tuple[Tensor, ...]:
-        """Enhanced maps for (B, 3, H, W) images, whose unpadded `sizes` are found if not given."""
+    def forward(
+        self, images: Tensor, sizes: Sequence[Size] | None = None, views: Sequence[Tensor] = ()
+    ) -> tuple[Tensor, ...]:
+        """Enhanced maps for (B, 3, H, W) images, from their unpadded `sizes` or ready `views`."""
         if not (self.crm or self.cem):
             return tuple(self.backbone(images))
-        colour, phase = self._colour_and_phase(images, sizes or unpadded_sizes(images))
+        phase, *colour = views or self.views(images, sizes)
         features, contours = self._features_and_contours(images, phase)
         enhanced = []
         for scale, feature in enumerate(features):
             if self.crm:
-                colour_map = self.crm[scale](feature, colour)
+                colour_map = self.crm[scale](feature, *colour)
             else:
                 colour_map = torch.full_like(feature[:, :1], _NEUTRAL_MAP)
             if not self.cem:
@@ -189,10 +191,15 @@ class FEFE(BaseModule):
             enhanced.append(amplify(*factors).movedim(-1, 1))
         return tuple(enhanced)
 
-    def _colour_and_phase(
-        self, images: Tensor, sizes: Sequence[Size]
-    ) -> tuple[Tensor | None, Tensor]:
-        """The (B, C, 1, 1) colour vectors, and phase images padded as `images` are."""
+    def views(self, images: Tensor, sizes: Sequence[Size] | None = None) -> list[Tensor]:
+        """All that depends on the unpadded `sizes`, which are found if not given.
+
+        Returns:
+            Phase images padded as `images` are, and with CRM the (B, C, 1, 1) colour vectors.
+        """
+        if not (self.crm or self.cem):
+            return []
+        sizes = sizes or unpadded_sizes(images)
         batches = [images] if all(size == sizes[0] for size in sizes) else images.split(1)
         colours, phases = [], []
         for batch, (height, width) in zip(batches, sizes, strict=False):
@@ -200,7 +207,7 @@ class FEFE(BaseModule):
             phases.append(F.pad(phase, (0, images.shape[3] - width, 0, images.shape[2] - height)))
             if self.colour_encoder is not None:
                 colours.append(self.colour_encoder(log_amplitude))
-        return torch.cat(colours) if colours else None, torch.cat(phases)
+        return [torch.cat(parts) for parts in (phases, colours) if parts]
 
     def _features_and_contours(
         self, images: Tensor, phase: Tensor

@@ -133,7 +133,8 @@ class TimmBackbone(BaseModule):
         for norm in self._batch_norms():
             norm.eval()
         if self.folded:
-            self.folded.forget()
+            # Its kept weights go: writes through `.data`, as EMA makes, leave no other trace.
+            self.folded = FoldedResNet(self.model)
         return self
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:

@@ -39,12 +39,12 @@ class FoldedResNet:
     """The four stages' maps of `model`, which keeps the weights under timm's own names.
 
     With gradients the fold is redone on each call, so that they reach the convolutions. Without,
-    in eval mode, it is kept until the weights change or `forget` is called.
+    in eval mode, it is kept until the weights change.
     """
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self._ready: dict[nn.Conv2d, tuple[tuple, ReadyWeight, Tensor]] = {}
+        self._ready: dict[tuple[nn.Conv2d, torch.dtype], tuple[tuple, ReadyWeight, Tensor]] = {}
         self._shapes: set[torch.Size] = set()  # The first two that were predicted on.
 
     def __reduce__(self) -> tuple:
@@ -67,11 +67,6 @@ class FoldedResNet:
                 for module in stage.modules()
             )
         )
-
-    def forget(self) -> None:
-        """Drop the kept weights. Writes through `.data`, as EMA makes, leave no other trace."""
-        self._ready.clear()
-        self._shapes.clear()
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         model = self.model
@@ -132,13 +127,14 @@ class FoldedResNet:
         by_rows = fused and winograd.suits(x, conv.weight, geometry)
         packs = fused and (len(self._shapes) == 1 or conv.kernel_size != (1, 1))
         sources = (conv.weight, *norm.parameters(), *norm.buffers())
-        state = (dtype, by_rows, packs, *((s.data_ptr(), s._version) for s in sources))
-        if conv not in self._ready or self._ready[conv][0] != state:
+        state = (by_rows, packs, *((s.data_ptr(), s._version) for s in sources))
+        key = (conv, dtype)  # A CUDA graph may still read those of another type.
+        if key not in self._ready or self._ready[key][0] != state:
             weight, bias = (tensor.to(dtype) for tensor in fold(conv, norm))
             ready: ReadyWeight = weight
             if by_rows:
                 ready = winograd.row_kernels(weight, x.shape)
             elif packs:
                 ready = pack_weight(weight, geometry, x.shape)
-            self._ready[conv] = (state, ready, bias)
-        return self._ready[conv][1:]
+            self._ready[key] = (state, ready, bias)
+        return self._ready[key][1:]

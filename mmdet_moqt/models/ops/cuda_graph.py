@@ -1,0 +1,135 @@
+"""One function of fixed-shape tensors, recorded as CUDA graphs and replayed with its gradients."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn.utils.stateless import _reparametrize_module
+
+from ...startup import paused_collector
+
+
+class GraphPool:
+    """The memory and the stream of graphs that never run at the same time."""
+
+    def __init__(self) -> None:
+        self.handle, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        self.lock = threading.Lock()
+        self.awaited: weakref.WeakSet = weakref.WeakSet()  # Passes whose backward pass is to come.
+
+    @contextmanager
+    def recording(self) -> Iterator[torch.cuda.CUDAGraph]:
+        graph = torch.cuda.CUDAGraph()
+        # A loader's thread may pin memory meanwhile. Collecting an old graph would void the new.
+        with (
+            paused_collector(),
+            torch.cuda.graph(graph, self.handle, self.stream, capture_error_mode='thread_local'),
+        ):
+            yield graph
+
+
+class Recording:
+    """`function` for inputs like these, in the present autocast and gradient modes.
+
+    Results and gradients are copies. `torch.cuda.make_graphed_callables` hands out the graph's own
+    memory, which spoils accumulated gradients, and cannot record a model that DDP has wrapped.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        model: nn.Module,
+        inputs: Sequence[Tensor],
+        pool: GraphPool,
+    ) -> None:
+        self.pool = pool
+        self.inputs = [x.detach().clone().requires_grad_(x.requires_grad) for x in inputs]
+        learning = torch.is_grad_enabled()
+        weights = {n: p for n, p in model.named_parameters() if learning and p.requires_grad}
+        self.weights = list(weights.values())
+        # Autograd ties a weight to the stream of its first use, so the graph gets aliases.
+        aliases = {name: nn.Parameter(weight.detach()) for name, weight in weights.items()}
+        sources = [*self.inputs, *aliases.values()]
+        with (
+            _reparametrize_module(model, aliases, tie_weights=True),
+            _uncached_autocast(),
+            torch.random.fork_rng([inputs[0].device]),  # A resumed run records at another step.
+        ):
+            # Libraries set themselves up for each stream, which a graph cannot hold.
+            pool.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(pool.stream):
+                outputs = function(*self.inputs)
+                self.has_backward = any(y.requires_grad for y in outputs)
+                self.of_outputs = [torch.zeros_like(y) for y in outputs if self.has_backward]
+                if self.has_backward:
+                    _gradients(outputs, sources, self.of_outputs)
+            del outputs
+            with pool.recording() as self.forward_graph:
+                outputs = function(*self.inputs)
+            if self.has_backward:
+                with pool.recording() as self.backward_graph:
+                    self.of_sources = _gradients(outputs, sources, self.of_outputs)
+        self.outputs = [y.detach() for y in outputs]
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        if self.has_backward:
+            return _Replay.apply(self, *inputs, *self.weights)
+        return self.forward(inputs)
+
+    @torch.no_grad()
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        for kept, given in zip(self.inputs, inputs, strict=False):
+            kept.copy_(given)
+        self.forward_graph.replay()
+        return tuple(y.clone() for y in self.outputs)
+
+    def backward(self, of_outputs: Sequence[Tensor]) -> list[Tensor | None]:
+        for kept, given in zip(self.of_outputs, of_outputs, strict=True):
+            kept.copy_(given)
+        self.backward_graph.replay()
+        copies = iter(torch._foreach_mul([g for g in self.of_sources if g is not None], 1.0))
+        return [None if g is None else next(copies) for g in self.of_sources]
+
+
+class _Replay(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, recording: Recording, *sources: Tensor) -> tuple[Tensor, ...]:
+        ctx.recording = recording
+        recording.pool.awaited.add(ctx)
+        return recording.forward(sources)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *of_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        awaited = ctx.recording.pool.awaited
+        if ctx not in awaited:
+            raise RuntimeError('A second backward pass needs model.cuda_graphs=False.')
+        awaited.remove(ctx)
+        return None, *ctx.recording.backward(of_outputs)
+
+
+def _gradients(
+    outputs: Sequence[Tensor], sources: Sequence[Tensor], of_outputs: Sequence[Tensor]
+) -> list[Tensor | None]:
+    pairs = [pair for pair in zip(outputs, of_outputs, strict=True) if pair[0].requires_grad]
+    outputs, of_outputs = zip(*pairs, strict=True)
+    wanted = [x for x in sources if x.requires_grad]
+    with torch.autocast('cuda', enabled=False):
+        found = iter(torch.autograd.grad(outputs, wanted, of_outputs, allow_unused=True))
+    return [next(found) if x.requires_grad else None for x in sources]
+
+
+@contextmanager
+def _uncached_autocast() -> Iterator[None]:
+    """A cached 16-bit weight would stay in the graph as it was when recorded."""
+    before = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(before)
