@@ -38,33 +38,50 @@ class LargeScaleJitter(BaseTransform):
         start = np.maximum(np.floor(offset / scale) - 1, 0).astype(int)
         stop = np.minimum(np.ceil((offset + self.size) / scale) + 1, source_size).astype(int)
         patch_size = np.maximum(np.round((stop - start) * scale), 1).astype(int)
-        left, top = np.maximum(np.round(offset - start * scale), 0).astype(int)
-
-        def resample(source: np.ndarray, canvas: np.ndarray, interpolation: int) -> None:
-            patch = source[start[1] : stop[1], start[0] : stop[0]]
-            patch = cv2.resize(patch, tuple(patch_size), interpolation=interpolation)
-            patch = patch[top : top + self.size, left : left + self.size]
-            canvas[: patch.shape[0], : patch.shape[1]] = patch
+        corner = np.maximum(np.round(offset - start * scale), 0).astype(int)
+        width, height = np.minimum(patch_size - corner, self.size)
+        under = np.s_[start[1] : stop[1], start[0] : stop[0]]
 
         image = np.full((self.size, self.size, 3), self.pad_value, results['img'].dtype)
-        resample(results['img'], image, cv2.INTER_LINEAR)
+        patch = cv2.resize(results['img'][under], tuple(patch_size))
+        image[:height, :width] = patch[corner[1] :, corner[0] :][:height, :width]
         results.update(img=image, img_shape=image.shape[:2], scale_factor=tuple(scale.tolist()))
 
         if 'gt_masks' in results:
             sources = results['gt_masks'].to_ndarray()
             masks = np.zeros((len(sources), self.size, self.size), np.uint8)
-            for source, canvas in zip(sources, masks, strict=True):
-                # On 0 and 1, bilinear resizing rounds to the nearer: a smooth, unshifted outline.
-                resample(source.astype(np.uint8, copy=False), canvas, cv2.INTER_LINEAR_EXACT)
-            self._keep_visible(results, masks)
+            zoom = patch_size / (stop - start)
+            boxes = [
+                _paint(source[under].astype(np.uint8, copy=False), zoom, corner, canvas)
+                for source, canvas in zip(sources, masks[:, :height, :width], strict=True)
+            ]
+            _keep_visible(results, masks, np.array(boxes, np.float32).reshape(-1, 4))
         return results
 
-    def _keep_visible(self, results: dict, masks: np.ndarray) -> None:
-        boxes = np.array([cv2.boundingRect(mask) for mask in masks], np.float32).reshape(-1, 4)
-        visible = boxes[:, 2] > 0
-        boxes[:, 2:] += boxes[:, :2]
-        results['gt_masks'] = as_bitmaps(masks if visible.all() else masks[visible])
-        results['gt_bboxes'] = HorizontalBoxes(boxes[visible])
-        for key in ('gt_bboxes_labels', 'gt_ignore_flags', 'gt_instances_ids'):
-            if key in results:
-                results[key] = results[key][visible]
+
+def _paint(mask: np.ndarray, zoom: np.ndarray, corner: np.ndarray, canvas: np.ndarray) -> tuple:
+    """Draw the zoomed mask from `corner` on, working only in its box. Returns x1, y1, x2, y2."""
+    # Finding the box of a mask that shrinks much would cost more than it saves.
+    box = cv2.boundingRect(mask) if zoom.min() > 0.5 else (0, 0, *mask.shape[::-1])
+    origin, extent = np.reshape(box, (2, 2))
+    first = np.maximum(np.floor((origin - 1) * zoom) - corner, 0).astype(int)
+    last = np.minimum(np.ceil((origin + extent + 1) * zoom) - corner, canvas.shape[::-1])
+    size = last.astype(int) - first
+    if not extent.all() or size.min() <= 0:
+        return 0, 0, 0, 0
+    to_source = np.column_stack([np.diag(1 / zoom), (first + corner + 0.5) / zoom - 0.5])
+    # On 0 and 1, bilinear sampling rounds to the nearer: a smooth, unshifted outline.
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    drawn = cv2.warpAffine(mask, to_source, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    canvas[first[1] :, first[0] :][: size[1], : size[0]] = drawn
+    origin, extent = np.reshape(cv2.boundingRect(drawn), (2, 2))
+    return *(first + origin), *(first + origin + extent)
+
+
+def _keep_visible(results: dict, masks: np.ndarray, boxes: np.ndarray) -> None:
+    visible = boxes[:, 2] > boxes[:, 0]
+    results['gt_masks'] = as_bitmaps(masks if visible.all() else masks[visible])
+    results['gt_bboxes'] = HorizontalBoxes(boxes[visible])
+    for key in ('gt_bboxes_labels', 'gt_ignore_flags', 'gt_instances_ids'):
+        if key in results:
+            results[key] = results[key][visible]

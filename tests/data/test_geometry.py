@@ -46,3 +46,16 @@ def test_it_equals_resizing_the_whole_image_and_cropping(ratio, monkeypatch):
     expected[: crop.shape[0], : crop.shape[1]] = crop
     result = LargeScaleJitter(96, (ratio, ratio))({'img': source})
     assert np.abs(result['img'] - expected).max() <= 1  # One grey level is one source pixel.
+
+
+@pytest.mark.parametrize('ratio', [0.3, 0.9, 1.7])
+def test_masks_equal_whole_ones_resized(ratio):
+    source = sample((100, 75), seed=0)
+    whole = source['gt_masks'].masks.astype(np.float32)
+    whole[0, :, :2] = source['gt_masks'].masks[0, :, :2] = 1  # One touches the border.
+    size = round(100 * ratio), round(75 * ratio)
+    shares = np.stack([cv2.resize(mask, size) for mask in whole])
+    masks = LargeScaleJitter(200, (ratio / 2, ratio / 2))(source)['gt_masks'].masks
+    covered = masks[:, : size[1], : size[0]]
+    assert covered.sum() == masks.sum()
+    assert covered[shares > 0.53].all() and not covered[shares < 0.47].any()

@@ -53,7 +53,7 @@ class Recording:
         weights = {n: p for n, p in model.named_parameters() if learning and p.requires_grad}
         self.weights = list(weights.values())
         # Autograd ties a weight to the stream of its first use, so the graph gets aliases.
-        aliases = {name: nn.Parameter(weight.detach()) for name, weight in weights.items()}
+        aliases: dict[str, Tensor] = {n: nn.Parameter(p.detach()) for n, p in weights.items()}
         sources = [*self.inputs, *aliases.values()]
         with (
             _reparametrize_module(model, aliases, tie_weights=True),
