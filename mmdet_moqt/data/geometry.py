@@ -61,9 +61,10 @@ class LargeScaleJitter(BaseTransform):
 
 def _paint(mask: np.ndarray, zoom: np.ndarray, corner: np.ndarray, canvas: np.ndarray) -> tuple:
     """Draw the zoomed mask from `corner` on, working only in its box. Returns x1, y1, x2, y2."""
-    # Finding the box of a mask that shrinks much would cost more than it saves.
-    box = cv2.boundingRect(mask) if zoom.min() > 0.5 else (0, 0, *mask.shape[::-1])
-    origin, extent = np.reshape(box, (2, 2))
+    if zoom.min() < 0.5:  # Shrinking the whole mask is then cheaper than finding its box.
+        shrunk = np.round(zoom * mask.shape[::-1]).astype(int)
+        mask, zoom = cv2.resize(mask, shrunk, interpolation=cv2.INTER_LINEAR_EXACT), np.ones(2)
+    origin, extent = np.reshape(cv2.boundingRect(mask), (2, 2))
     first = np.maximum(np.floor((origin - 1) * zoom) - corner, 0).astype(int)
     last = np.minimum(np.ceil((origin + extent + 1) * zoom) - corner, canvas.shape[::-1])
     size = last.astype(int) - first

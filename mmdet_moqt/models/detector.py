@@ -2,7 +2,8 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from mmdet.models.detectors import BaseDetector
@@ -13,6 +14,7 @@ from torch import Tensor
 from ..registry import BACKBONES, DETECTORS, HEADS, NECKS
 from .backbones import FEFE, TimmBackbone, feature_channels
 from .backbones.fefe import Size
+from .compiling import allows_replay, compile_options, compiled
 from .postprocess import MASK_STRIDE, to_instances
 from .queries import QueryPredictions
 from .replay import Replayer
@@ -82,12 +84,13 @@ class MoQT(BaseDetector):
 
     def network(self, images: Tensor, sizes: Sequence[Size] | None = None) -> QueryPredictions:
         """Everything between the data preprocessor and the loss or the post-processing."""
-        if self.cuda_graphs and self.replayer.suits(self, images):
+        options = compile_options(self.train_cfg.get('compile')) if self.training else None
+        if self.cuda_graphs and allows_replay(options) and self.replayer.suits(self, images):
             # With the sizes dealt with first, one graph serves all images of a padded shape.
             views = self.backbone.views(images, sizes) if isinstance(self.backbone, FEFE) else ()
-            function = self._compiled(self._network_of_views)
+            function = compiled(self._network_of_views, options)
             return QueryPredictions(*self.replayer.run(function, self, images, *views))
-        return self._compiled(self._network_of_sizes)(images, sizes)
+        return compiled(self._network_of_sizes, options)(images, sizes)
 
     def _network_of_sizes(self, images: Tensor, sizes: Sequence[Size] | None) -> QueryPredictions:
         return self.head(*self.extract_feat(images, sizes))
@@ -96,11 +99,9 @@ class MoQT(BaseDetector):
         features = self.backbone(images, views=views) if views else self.backbone(images)
         return self.head(*self.neck(features))
 
-    def _compiled(self, function: Callable) -> Callable:
-        if not (self.training and (options := self.train_cfg.get('compile'))):
-            return function
-        # Compiled code is cached by function, so only the first call compiles.
-        return torch.compile(function, **{'dynamic': False, **({} if options is True else options)})
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self.replayer.forget()  # A model that leaves the GPU must free it.
+        return super()._apply(*args, **kwargs)
 
     def final_masks(
         self, image: Tensor, size: Size, class_logits: Tensor, mask_logits: Tensor

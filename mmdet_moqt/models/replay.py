@@ -2,15 +2,14 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .losses import SetCriterion
-from .ops.cuda_graph import GraphPool, Recording
+from .ops.cuda_graph import GraphPool, Recording, uncached_autocast
 from .ops.fused_conv import compute_dtype, is_traced
 
 # Layers from here never wait for the GPU or draw on the host, which a graph could not repeat.
@@ -29,8 +28,7 @@ _REPLAYABLE = (
 _HOOKS = ('_forward_pre_hooks', '_forward_hooks', '_backward_pre_hooks', '_backward_hooks')
 # A recording costs several plain passes, so a shape must first come back.
 _PLAIN_PASSES = 2
-# Each shape keeps its inputs and outputs, and in training all gradients.
-_MOST_SHAPES, _MOST_TRAINING_SHAPES = 32, 2
+_MOST_SHAPES = 32  # Each keeps its inputs and outputs.
 
 
 def network_layers(detector: nn.Module) -> list[nn.Module]:
@@ -59,63 +57,66 @@ def is_replayable(layer: nn.Module) -> bool:
 class Snapshot:
     """What a graph takes for granted: every layer's attributes, hooks and tensors."""
 
-    def __init__(self, layers: Iterable[nn.Module], learning: bool) -> None:
-        self.learning = learning
-        self._views, self._tensors = [], []
-        for layer in layers:
-            own = vars(layer)
-            tables = (own[name] for name in ('_modules', '_parameters', '_buffers', *_HOOKS))
-            self._views += [table.values() for table in (own, *tables)]
-            self._tensors += [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
+    def __init__(self, detector: nn.Module, learning: bool) -> None:
+        layers = network_layers(detector)
+        tables = ('_modules', '_parameters', '_buffers', *_HOOKS)
+        self._views = [vars(layer).values() for layer in layers[1:]]
+        self._views += [vars(layer)[name].values() for layer in layers for name in tables]
+        self._tensors = [
+            tensor
+            for layer in layers
+            for tensor in chain(layer.parameters(recurse=False), layer.buffers(recurse=False))
+        ]
+        # Without gradients, a ResNet reads weights that it has folded before.
+        self._detail = operator.attrgetter('requires_grad' if learning else '_version')
+        self._changeable = [tensor for tensor in self._tensors if not tensor.is_inference()]
         # Holding the values also keeps alive the memory that a graph reads.
-        self._values = list(chain.from_iterable(self._views))
-        self._places = self._tensor_states()
+        self._values, self._states = self._read(detector)
 
-    def holds(self) -> bool:
-        values = list(chain.from_iterable(self._views))
+    def holds(self, detector: nn.Module) -> bool:
+        values, states = self._read(detector)
         return (
             len(values) == len(self._values)
             and all(map(operator.is_, values, self._values))
-            and self._tensor_states() == self._places
+            and states == self._states
         )
 
-    def _tensor_states(self) -> list:
-        # Without gradients, a ResNet reads weights that it has folded before.
-        detail = operator.attrgetter('requires_grad' if self.learning else '_version')
-        return [*map(Tensor.data_ptr, self._tensors), *map(detail, self._tensors)]
+    def _read(self, detector: nn.Module) -> tuple[list, list]:
+        # With the replayer among them, a cycle would keep a deleted model in the GPU's memory.
+        own = [value for value in vars(detector).values() if not isinstance(value, Replayer)]
+        states = [*map(Tensor.data_ptr, self._tensors), *map(self._detail, self._changeable)]
+        return list(chain(own, *self._views)), states
 
 
 class Replayer:
     """Records the input shapes that recur, and starts anew whenever the model changes."""
 
     def __init__(self) -> None:
-        self.recordings: dict[tuple, Recording] = {}
-        self._passes: Counter[tuple] = Counter()
-        self._modes: Any = None
-        self._snapshot: Snapshot | None = None
-        self._pool: GraphPool | None = None
+        self.forget()
 
     def __reduce__(self) -> tuple:
         return type(self), ()  # A copy of the model has other memory.
+
+    def forget(self) -> None:
+        self.recordings: dict[tuple, Recording] = {}
+        self._passes: Counter[tuple] = Counter()
+        self._modes: tuple = ()
+        self._snapshot: Snapshot | None = None
+        self._pool: GraphPool | None = None
 
     def suits(self, detector: nn.Module, images: Tensor) -> bool:
         """Whether this pass may go through `run`. It drops the graphs that no longer hold."""
         if not images.is_cuda or torch.version.hip or images.requires_grad or _is_watched():
             return False
         learning = torch.is_grad_enabled()
-        modes = (
-            id(detector),
-            learning,
-            torch.is_inference_mode_enabled(),
-            compute_dtype(images),
-            torch.cuda.current_stream(images.device),
-        )
-        if modes != self._modes or not (self._snapshot and self._snapshot.holds()):
-            layers = network_layers(detector)
-            self.recordings, self._passes = {}, Counter()
-            self._modes, self._snapshot = modes, Snapshot(layers, learning)
-            with torch.cuda.device(images.device):
-                self._pool = GraphPool() if all(map(is_replayable, layers)) else None
+        stream = torch.cuda.current_stream(images.device)
+        modes = (learning, torch.is_inference_mode_enabled(), compute_dtype(images), stream)
+        if modes != self._modes or not (self._snapshot and self._snapshot.holds(detector)):
+            self.forget()
+            self._modes, self._snapshot = modes, Snapshot(detector, learning)
+            if all(map(is_replayable, network_layers(detector))):
+                with torch.cuda.device(images.device):
+                    self._pool = GraphPool()
         # A second forward pass would overwrite what the first one's backward pass needs.
         return self._pool is not None and not self._pool.awaited
 
@@ -125,14 +126,21 @@ class Replayer:
         """`function(*inputs)`, where `suits` has agreed."""
         assert self._pool is not None
         shapes = tuple((x.shape, x.dtype, x.requires_grad) for x in inputs)
-        with self._pool.lock, torch.cuda.device(inputs[0].device):
-            if shapes not in self.recordings:
-                self._passes[shapes] += 1
-                most = _MOST_TRAINING_SHAPES if torch.is_grad_enabled() else _MOST_SHAPES
-                if self._passes[shapes] <= _PLAIN_PASSES or len(self.recordings) >= most:
-                    return function(*inputs)
+        with self._pool.lock, torch.cuda.device(inputs[0].device), uncached_autocast():
+            self._passes[shapes] += 1
+            if torch.is_grad_enabled() and len(self._passes) > 1:
+                self.recordings.clear()  # Plain steps beside a graph would take twice the memory.
+            elif shapes not in self.recordings and self._is_worth_recording(shapes):
                 self.recordings[shapes] = Recording(function, detector, inputs, self._pool)
-            return self.recordings[shapes](*inputs)
+            return self.recordings.get(shapes, function)(*inputs)
+
+    def _is_worth_recording(self, shapes: tuple) -> bool:
+        return (
+            self._passes[shapes] > _PLAIN_PASSES
+            and len(self.recordings) < _MOST_SHAPES
+            # A graph's memory is its own, so there must be room for as much again.
+            and torch.cuda.mem_get_info()[0] > torch.cuda.memory_reserved()
+        )
 
 
 def _is_watched() -> bool:

@@ -1,4 +1,5 @@
 import copy
+import weakref
 
 import pytest
 import torch
@@ -77,27 +78,27 @@ def replayable(model):
 def test_bundled_networks_are_replayable_and_a_pass_changes_nothing(network):
     model = tiny_model(NETWORKS[network]).eval()
     assert replayable(model)
-    snapshot = Snapshot(network_layers(model), learning=False)
+    snapshot = Snapshot(model, learning=False)
     model.test_step(scenes(1))
-    assert snapshot.holds()
+    assert snapshot.holds(model)
 
 
 @pytest.mark.parametrize('change', CHANGES)
 def test_a_snapshot_notices_a_change(change):
     model = tiny_model().eval()
-    snapshot = Snapshot(network_layers(model), learning=False)
+    snapshot = Snapshot(model, learning=False)
     change(model)
-    assert not snapshot.holds()
+    assert not snapshot.holds(model)
     assert replayable(model) == (change not in USERS_CODE)
 
 
 def test_in_training_a_step_is_no_change_but_freezing_is():
     model = tiny_model()
-    snapshot = Snapshot(network_layers(model), learning=True)
+    snapshot = Snapshot(model, learning=True)
     scale_weight(model)
-    assert snapshot.holds()
+    assert snapshot.holds(model)
     model.neck.requires_grad_(False)
-    assert not snapshot.holds()
+    assert not snapshot.holds(model)
 
 
 def test_checkpointing_and_the_deformable_neck_are_not_replayed():
@@ -105,6 +106,14 @@ def test_checkpointing_and_the_deformable_neck_are_not_replayed():
     neck = {**Config.fromfile(stock).model.panoptic_head.pixel_decoder, '_delete_': True}
     assert not replayable(tiny_model({'model.head.embed_dims': 256, 'model.neck': neck}))
     assert not replayable(tiny_model({'model.backbone.backbone.with_cp': True}))
+
+
+def test_a_snapshot_does_not_keep_a_deleted_model_alive():
+    model = tiny_model()
+    model.replayer._snapshot = Snapshot(model, learning=True)
+    weight = weakref.ref(model.head.norm.weight)
+    del model
+    assert weight() is None
 
 
 def twins(options=None):
@@ -118,10 +127,10 @@ def twins(options=None):
     return model, plain
 
 
-def loss_of(model, seed, precision='fp32'):
+def loss_of(model, seed, precision='fp32', size=(96, 64)):
     torch.manual_seed(seed)
     with autocast(precision, 'cuda'):
-        batch = model.data_preprocessor(scenes(2, (96, 64), seed=seed), True)
+        batch = model.data_preprocessor(scenes(2, size, seed=seed), True)
         return sum(model(**batch, mode='loss').values())
 
 
@@ -163,6 +172,27 @@ def test_two_forward_passes_may_share_a_backward_pass_but_not_the_reverse():
     loss.backward(retain_graph=True)
     with pytest.raises(RuntimeError, match='cuda_graphs=False'):
         loss.backward()
+
+
+@pytest.mark.cuda
+def test_training_on_several_sizes_gives_up_its_graph():
+    model = tiny_model().cuda()
+    for size, graphs in [(64, 0), (64, 0), (64, 1), (96, 0), (64, 0)]:
+        loss_of(model, 0, size=size).backward()
+        assert len(model.replayer.recordings) == graphs
+
+
+@pytest.mark.cuda
+def test_validating_between_steps_takes_no_more_memory_each_time():
+    model, held = tiny_model().cuda(), []
+    for _ in range(4):
+        for seed in range(4):
+            loss_of(model.train(), seed).backward()
+        for seed in range(4):
+            outputs_of(model.eval(), 64, seed)
+        torch.cuda.empty_cache()
+        held.append(torch.cuda.memory_reserved())
+    assert model.replayer.recordings and held[3] <= held[1]
 
 
 @torch.no_grad()

@@ -79,7 +79,9 @@ def _measure(task: str, jobs: dict[str, Job], repeats: int) -> list[dict[str, An
         }
         workers[_CONVOLUTION] = stack.enter_context(Worker(convolution, any_job))
         for worker in workers.values():
-            worker.get_ready()
+            worker.started.result()
+        for worker in workers.values():
+            worker.take_first_step()
         turns = [
             {name: worker.seconds() for name, worker in workers.items()}
             for _ in range(_WARM_UP_RUNS + repeats)

@@ -111,12 +111,11 @@ class Worker(ProcessPoolExecutor):
         context = multiprocessing.get_context('forkserver')
         context.set_forkserver_preload([__name__, 'timm'])
         super().__init__(max_workers=1, mp_context=context)
-        self._started = self.submit(_start, task, job, tune_allocator)
+        self.started = self.submit(_start, task, job, tune_allocator)
         self._steps_first = tune_allocator and task is training
 
-    def get_ready(self) -> None:
-        """Workers are built side by side, but run alone, or cuDNN would misjudge its kernels."""
-        self._started.result()
+    def take_first_step(self) -> None:
+        """Call it once all have `started`: on a busy GPU, cuDNN would misjudge its kernels."""
         if self._steps_first:
             self.submit(_first_step).result()
 

@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -14,11 +15,18 @@ from torch.nn.utils.stateless import _reparametrize_module
 from ...startup import paused_collector
 
 
+@cache
+def _recording_stream(device: int) -> torch.cuda.Stream:
+    """One for each GPU, as cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device)
+
+
 class GraphPool:
     """The memory and the stream of graphs that never run at the same time."""
 
     def __init__(self) -> None:
-        self.handle, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        self.handle = torch.cuda.graph_pool_handle()
+        self.stream = _recording_stream(torch.cuda.current_device())
         self.lock = threading.Lock()
         self.awaited: weakref.WeakSet = weakref.WeakSet()  # Passes whose backward pass is to come.
 
@@ -57,7 +65,7 @@ class Recording:
         sources = [*self.inputs, *aliases.values()]
         with (
             _reparametrize_module(model, aliases, tie_weights=True),
-            _uncached_autocast(),
+            uncached_autocast(),
             torch.random.fork_rng([inputs[0].device]),  # A resumed run records at another step.
         ):
             # Libraries set themselves up for each stream, which a graph cannot hold.
@@ -92,8 +100,8 @@ class Recording:
         for kept, given in zip(self.of_outputs, of_outputs, strict=True):
             kept.copy_(given)
         self.backward_graph.replay()
-        copies = iter(torch._foreach_mul([g for g in self.of_sources if g is not None], 1.0))
-        return [None if g is None else next(copies) for g in self.of_sources]
+        count = len(self.inputs)  # Their gradients' types differ, and one kernel takes one type.
+        return _copies(self.of_sources[:count]) + _copies(self.of_sources[count:])
 
 
 class _Replay(torch.autograd.Function):
@@ -113,6 +121,12 @@ class _Replay(torch.autograd.Function):
         return None, *ctx.recording.backward(of_outputs)
 
 
+def _copies(tensors: list[Tensor | None]) -> list[Tensor | None]:
+    present = [tensor for tensor in tensors if tensor is not None]
+    copies = iter(torch._foreach_mul(present, 1.0) if present else ())
+    return [None if tensor is None else next(copies) for tensor in tensors]
+
+
 def _gradients(
     outputs: Sequence[Tensor], sources: Sequence[Tensor], of_outputs: Sequence[Tensor]
 ) -> list[Tensor | None]:
@@ -125,7 +139,7 @@ def _gradients(
 
 
 @contextmanager
-def _uncached_autocast() -> Iterator[None]:
+def uncached_autocast() -> Iterator[None]:
     """A cached 16-bit weight would stay in the graph as it was when recorded."""
     before = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
