@@ -86,6 +86,7 @@ def test_bundled_networks_are_replayable_and_a_pass_changes_nothing(network):
 @pytest.mark.parametrize('change', CHANGES)
 def test_a_snapshot_notices_a_change(change):
     model = tiny_model().eval()
+    model.test_step(scenes(1))
     snapshot = Snapshot(model, learning=False)
     change(model)
     assert not snapshot.holds(model)
@@ -188,8 +189,10 @@ def test_validating_between_steps_takes_no_more_memory_each_time():
     for _ in range(4):
         for seed in range(4):
             loss_of(model.train(), seed).backward()
+        assert model.replayer.recordings
+        model.eval()
         for seed in range(4):
-            outputs_of(model.eval(), 64, seed)
+            outputs_of(model, 64, seed)
         torch.cuda.empty_cache()
         held.append(torch.cuda.memory_reserved())
     assert model.replayer.recordings and held[3] <= held[1]

@@ -132,7 +132,7 @@ class TimmBackbone(BaseModule):
         super().train(mode)
         for norm in self._batch_norms():
             norm.eval()
-        if self.folded:
+        if self.folded and self.folded.keeps_weights:
             # Its kept weights go: writes through `.data`, as EMA makes, leave no other trace.
             self.folded = FoldedResNet(self.model)
         return self

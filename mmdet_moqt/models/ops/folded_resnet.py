@@ -68,6 +68,10 @@ class FoldedResNet:
             )
         )
 
+    @property
+    def keeps_weights(self) -> bool:
+        return bool(self._ready)
+
     def __call__(self, images: Tensor) -> list[Tensor]:
         model = self.model
         if not self._is_live() and len(self._shapes) < 2:
