@@ -7,9 +7,9 @@ from torch import nn
 
 from mmdet_moqt.models.ops import winograd
 from mmdet_moqt.models.ops.cpu_conv import CpuConv2d, cpu_conv
-from mmdet_moqt.models.ops.cpu_group_norm import CpuGroupNorm
 from mmdet_moqt.models.ops.enhancement import amplify, distance
 from mmdet_moqt.models.ops.fused_conv import Geometry, can_fuse
+from mmdet_moqt.models.ops.group_norm import ChannelsLastGroupNorm
 from mmdet_moqt.models.ops.max_pool import lean_max_pool
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason='needs oneDNN')
@@ -96,7 +96,7 @@ def test_the_fused_convolution_equals_its_parts(options, relu, narrow):
 @pytest.mark.parametrize('shape', [(3, 12, 9, 7), (1, 24, 1, 2)])
 @pytest.mark.parametrize('narrow', [False, True])
 def test_group_norm_equals_torchs(groups, shape, narrow):
-    norm, x = CpuGroupNorm(groups, shape[1]), leaf(*shape)
+    norm, x = ChannelsLastGroupNorm(groups, shape[1]), leaf(*shape)
     for parameter in norm.parameters():
         nn.init.normal_(parameter)
     shifted = 2 * x + 1

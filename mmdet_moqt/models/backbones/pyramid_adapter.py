@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..ops.group_norm import ChannelsLastGroupNorm
 from ..ops.padding import pad_to_multiple
 
 STRIDES = (4, 8, 16, 32)
@@ -16,9 +17,10 @@ _CHANNELS_PER_GROUP = 16
 
 def halving_conv(in_channels: int, out_channels: int) -> nn.Sequential:
     """A 3×3 convolution of stride 2, a group norm and a ReLU."""
+    groups = out_channels // math.gcd(out_channels, _CHANNELS_PER_GROUP)
     return nn.Sequential(
         nn.Conv2d(in_channels, out_channels, 3, stride=2, padding=1, bias=False),
-        nn.GroupNorm(out_channels // math.gcd(out_channels, _CHANNELS_PER_GROUP), out_channels),
+        ChannelsLastGroupNorm(groups, out_channels),
         nn.ReLU(inplace=True),
     )
 

@@ -9,10 +9,12 @@ from torch.utils.checkpoint import checkpoint
 
 from . import winograd
 from .cpu_conv import cpu_conv, scaled
+from .cuda_conv import cuda_conv_relu
 from .fused_conv import (
     Geometry,
     add_and_relu,
     can_fuse,
+    can_fuse_on_gpu,
     compute_dtype,
     fused_conv,
     is_traced,
@@ -119,6 +121,8 @@ class FoldedResNet:
             x = winograd.convolve(x, weight, bias)
         elif fused:
             return fused_conv(x, weight, bias, geometry, residual, relu)
+        elif relu and conv.groups == 1 and can_fuse_on_gpu(x):
+            return cuda_conv_relu(x, weight, bias, geometry, residual)
         else:
             x = F.conv2d(x, weight, bias, **geometry._asdict())
         return add_and_relu(x, residual, relu)

@@ -45,6 +45,10 @@ def can_fuse(x: Tensor) -> bool:
     )
 
 
+def can_fuse_on_gpu(x: Tensor) -> bool:
+    return x.is_cuda and torch.backends.cudnn.enabled and not torch.version.hip and not is_traced()
+
+
 def pack_weight(weight: Tensor, geometry: Geometry, input_shape: torch.Size) -> Tensor:
     """`weight` in oneDNN's own layout, which it would otherwise convert to on every call.
 
