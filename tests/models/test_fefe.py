@@ -78,7 +78,7 @@ def test_the_transform_does_not_see_padding():
     images = [torch.randn(1, 3, *size) for size in sizes]
     batch = torch.cat([F.pad(x, (0, 64 - x.shape[3], 0, 64 - x.shape[2])) for x in images])
     assert unpadded_sizes(batch) == sizes
-    colours, phases = fefe._colour_and_phase(batch, sizes)
+    phases, colours = fefe.views(batch, sizes)
     for image, colour, phase, (height, width) in zip(images, colours, phases, sizes, strict=True):
         log_amplitude, expected = frequency_views(image)
         torch.testing.assert_close(phase[:, :height, :width], expected[0])
