@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 
 from ..apis.analysis import EXPERT_IMAGES, analyze_model
-from ..engine.allocator import keep_freed_memory
+from ..engine.allocator import keep_few_kernels, keep_freed_memory
 from .model_options import add_model_options
 
 
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     keep_freed_memory()
+    keep_few_kernels()
     checkpoint = Path(args.checkpoint)
     out = args.out or (checkpoint.parent if checkpoint.is_file() else Path()) / 'report.html'
     options = (args.score_thr, args.expert_images, args.device, args.precision)

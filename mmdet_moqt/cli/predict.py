@@ -2,7 +2,7 @@ import argparse
 import signal
 
 from ..apis import predict_files
-from ..engine.allocator import keep_freed_memory
+from ..engine.allocator import keep_few_kernels, keep_freed_memory
 from .model_options import add_model_options, add_tta_options, tta_scales
 
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     keep_freed_memory()
+    keep_few_kernels()
     summary = predict_files(
         args.checkpoint,
         args.inputs,

@@ -2,7 +2,7 @@ import argparse
 
 from ..apis import load_predictor
 from ..apis.serve import serve
-from ..engine.allocator import keep_freed_memory
+from ..engine.allocator import keep_few_kernels, keep_freed_memory
 from .model_options import add_model_options
 
 
@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     keep_freed_memory()
+    keep_few_kernels()
     predictor = load_predictor(args.checkpoint, args.device, args.precision)
     page = serve(predictor, args.port, open_browser=not args.no_browser)
     print(f'Serving on {page.local_url} until Ctrl-C.', flush=True)

@@ -4,6 +4,7 @@ from mmdet.evaluation import DumpDetResults
 
 from ..apis.show_hook import ShowPredictionsHook
 from ..engine import MoQTRunner, load_checkpoint
+from ..engine.allocator import keep_few_kernels
 from ..engine.checkpoint import class_names
 from ..engine.results import score_results_file
 from ..engine.tta import with_tta
@@ -33,6 +34,7 @@ def run(args: argparse.Namespace) -> None:
         return
     if args.out and not args.out.endswith(('.pkl', '.pickle')):
         raise UserError('--out must end in .pkl or .pickle.')
+    keep_few_kernels()
     meta = load_checkpoint(args.checkpoint)['meta']
     cfg = config_from(args, class_names({'meta': meta}))
     cfg.load_from = args.checkpoint

@@ -1,6 +1,7 @@
 """Keep freed tensors' memory in the process, for the next step to use."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ _LARGEST_REUSED_BLOCK = 2**28
 _GLIBCS_LARGEST_REUSED_BLOCK = 2**25
 _LARGEST_LASTING_BLOCK = 2**18
 _MOST_KEPT = 2**31 - 1
+_MOST_KERNELS = 128  # Enough to predict on one shape. The default is 1,024.
 
 
 def _call_glibc(function: str, *arguments: int) -> None:
@@ -23,6 +25,12 @@ def keep_freed_memory() -> None:
     for size in (_GLIBCS_LARGEST_REUSED_BLOCK, _LARGEST_REUSED_BLOCK):  # Old ones refuse the last.
         _call_glibc('mallopt', _M_MMAP_THRESHOLD, size)
     _call_glibc('mallopt', _M_TRIM_THRESHOLD, _MOST_KEPT)
+
+
+def keep_few_kernels() -> None:
+    """Each image shape adds CPU kernels, which cut the heap into holes. Call before any runs."""
+    for cache in ('ONEDNN_PRIMITIVE_CACHE_CAPACITY', 'LRU_CACHE_CAPACITY'):  # The second: ideep's.
+        os.environ.setdefault(cache, str(_MOST_KERNELS))
 
 
 @contextmanager
