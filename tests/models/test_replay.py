@@ -176,6 +176,23 @@ def test_two_forward_passes_may_share_a_backward_pass_but_not_the_reverse():
 
 
 @pytest.mark.cuda
+def test_a_model_that_ddp_wraps_is_replayed(tmp_path):
+    model, plain = twins()
+    torch.distributed.init_process_group('nccl', f'file://{tmp_path}/store', world_size=1, rank=0)
+    try:
+        wrapped = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+        wrapped.data_preprocessor = model.data_preprocessor
+        for seed in range(5):
+            for each in (wrapped, plain):
+                each.zero_grad()
+                loss_of(each, seed).backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert model.replayer.recordings
+    assert_same_gradients(model, plain)
+
+
+@pytest.mark.cuda
 def test_training_on_several_sizes_gives_up_its_graph():
     model = tiny_model().cuda()
     for size, graphs in [(64, 0), (64, 0), (64, 1), (96, 0), (64, 0)]:
