@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, 
 from ...engine.allocator import first_step, keep_freed_memory
 from .workloads import Job, Workload, convolution, loading, training
 
-# A run there is over before the host's caches are warm again.
+# A GPU's run is over before the host's caches have warmed up from the last turn.
 _RUNS_IN_A_GPU_TURN = 5
 # torch's counter knows fused attention on a GPU only. The CPU's ops exist from torch 2.3.
 _CPU_ATTENTION = {
@@ -108,7 +108,9 @@ class Worker(ProcessPoolExecutor):
     def __init__(
         self, task: Callable[[Job], Workload], job: Job, tune_allocator: bool = True
     ) -> None:
-        context = multiprocessing.get_context('forkserver')
+        # MMEngine looks for GPUs as it is imported, after which a fork cannot use them.
+        method = 'forkserver' if job.settings.device == 'cpu' else 'spawn'
+        context = multiprocessing.get_context(method)
         context.set_forkserver_preload([__name__, 'timm'])
         super().__init__(max_workers=1, mp_context=context)
         self.started = self.submit(_start, task, job, tune_allocator)
