@@ -52,7 +52,9 @@ class MuonAdamW(torch.optim.AdamW):
                 self._muon_step(weights, group)
                 for weight in weights:  # AdamW passes over what has no gradient.
                     set_aside[weight], weight.grad = weight.grad, None
-        super().step()
+        adamw_step: Any = torch.optim.AdamW.step
+        # Once a plain AdamW exists, torch wraps its step in the hooks that ours has already run.
+        (adamw_step.__wrapped__ if hasattr(adamw_step, 'hooked') else adamw_step)(self)
         for weight, gradient in set_aside.items():
             weight.grad = gradient
         return loss

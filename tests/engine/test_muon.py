@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from mmdet_moqt.engine import build_optim_wrapper
+from mmdet_moqt.engine.muon import MuonAdamW
 
 RATE, DECAY = 0.01, 0.5
 CFG = {
@@ -92,3 +93,13 @@ def test_a_loss_scaler_skips_its_overflowing_step():
     scaler.scale(model(torch.randn(1, 3, 4, 4)).sum() * 1e38).backward()
     scaler.step(optimizer)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_step_hooks_run_once_beside_a_plain_adamw():
+    weight = torch.nn.Parameter(torch.ones(3))
+    torch.optim.AdamW([weight])
+    optimizer, calls = MuonAdamW([weight]), []
+    optimizer.register_step_post_hook(lambda *_: calls.append(weight[0].item()))
+    weight.grad = torch.ones(3)
+    optimizer.step()
+    assert calls == [pytest.approx(0.999, abs=1e-4)]
