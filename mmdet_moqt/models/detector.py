@@ -30,7 +30,7 @@ class MoQT(BaseDetector):
     Args:
         train_cfg: `assigner`, the config of a `HungarianAssigner`; and `compile`, which is True
             or `torch.compile`'s arguments to train a compiled network. That needs batches of one
-            size, and uses CUDA graphs on a GPU.
+            size.
         test_cfg: `max_per_image` and `score_thr`; see `postprocess.to_instances`.
         second_look: The arguments of a `SecondLook` at small instances, or None for one look.
         cuda_graphs: Whether a GPU replays the network from CUDA graphs where it safely can.
