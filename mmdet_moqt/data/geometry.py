@@ -61,7 +61,7 @@ class LargeScaleJitter(BaseTransform):
 
 def _paint(mask: np.ndarray, zoom: np.ndarray, corner: np.ndarray, canvas: np.ndarray) -> tuple:
     """Draw the zoomed mask from `corner` on, working only in its box. Returns x1, y1, x2, y2."""
-    if zoom.min() < 0.5:  # Shrinking the whole mask is then cheaper than finding its box.
+    if zoom.min() <= 0.5:  # Shrinking the whole mask is then cheaper than finding its box.
         shrunk = np.round(zoom * mask.shape[::-1]).astype(int)
         mask, zoom = cv2.resize(mask, shrunk, interpolation=cv2.INTER_LINEAR_EXACT), np.ones(2)
     origin, extent = np.reshape(cv2.boundingRect(mask), (2, 2))

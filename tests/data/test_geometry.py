@@ -59,3 +59,10 @@ def test_masks_equal_whole_ones_resized(ratio):
     covered = masks[:, : size[1], : size[0]]
     assert covered.sum() == masks.sum()
     assert covered[shares > 0.53].all() and not covered[shares < 0.47].any()
+
+
+def test_an_instance_on_one_of_two_rows_survives_halving():
+    masks = np.zeros((1, 2, 400), np.uint8)
+    masks[0, 0, 50:300] = 1
+    source = dict(img=np.zeros((2, 400, 3), np.uint8), gt_masks=BitmapMasks(masks, 2, 400))
+    assert LargeScaleJitter(280, (1, 1))(source)['gt_masks'].areas.tolist() == [175]
